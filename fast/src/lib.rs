@@ -11,6 +11,8 @@
 //! ```
 
 mod compare;
+mod grammar;
+pub mod pack;
 pub mod provider_body;
 
 pub use compare::{common_prefix, common_suffix};

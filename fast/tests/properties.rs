@@ -1,5 +1,6 @@
 //! Whole sessions under proptest, and primitives under quickcheck. Each run draws the same cases.
 
+use bodycut_fast::pack::Pack;
 use bodycut_fast::provider_body::Fast;
 use bodycut_fast::{common_prefix, common_suffix};
 use bodycut_reference::Cutter;
@@ -66,6 +67,11 @@ fn the_reference_keeps_the_invariants() {
 #[test]
 fn the_fast_cutter_keeps_the_invariants() {
     holds(Level::Exact, Fast::default);
+}
+
+#[test]
+fn the_pack_cutter_keeps_the_invariants() {
+    holds(Level::PACK, Pack::default);
 }
 
 #[test]

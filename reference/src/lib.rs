@@ -19,6 +19,7 @@
 mod contract;
 mod digest;
 pub mod json;
+pub mod pack;
 pub mod provider_body;
 pub mod sd;
 

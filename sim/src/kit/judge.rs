@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use bodycut_reference::pack::Plain;
 use bodycut_reference::provider_body::{MAX_DEPTH, Reference};
 use bodycut_reference::{Bytes, Cutter, sd};
 use serde::Deserialize;
@@ -24,6 +25,9 @@ pub enum Level {
 }
 
 impl Level {
+    /// `pack/1`.
+    pub const PACK: Self = Self::Format(|| Box::new(Plain::default()));
+
     fn is_provider_body(self) -> bool {
         !matches!(self, Self::Format(_))
     }

@@ -1,0 +1,44 @@
+//! Content-defined anchors: positions that the same text picks wherever it stands.
+
+use twox_hash::XxHash3_64;
+
+/// An anchor's key covers this many bytes before it.
+pub const WINDOW: usize = 48;
+/// About one position in this many is an anchor.
+const SPACING: u64 = 32;
+/// Keeps a run of one byte, in which every position may qualify, from being all anchors.
+const MIN_GAP: usize = 8;
+
+/// The last anchor of `bytes` that lies after `floor`.
+pub fn last(bytes: &[u8], floor: usize) -> Option<usize> {
+    let first = (floor + 1).max(WINDOW);
+    let is_anchor = |word: &[u8; 8]| {
+        u64::from_le_bytes(*word).wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / SPACING
+    };
+    Some(first + bytes.get(first - 8..)?.array_windows().rposition(is_anchor)?)
+}
+
+/// Where to look for the anchor before the one at `at`.
+pub fn before(at: usize) -> usize {
+    at - MIN_GAP
+}
+
+/// The key of the [`WINDOW`] bytes before `at`. It is a hint, and never proof of a match.
+pub fn key(bytes: &[u8], at: usize) -> u32 {
+    XxHash3_64::oneshot(&bytes[at - WINDOW..at]) as u32
+}
+
+/// All anchors of `bytes`, last first.
+pub fn all(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    std::iter::successors(last(bytes, 0), |&at| last(&bytes[..before(at)], 0))
+}
+
+/// Up to `most` numbers that stand for `text`. Texts that have much in common share many of them.
+pub fn sketch(text: &[u8], most: usize) -> Vec<u32> {
+    let mut keys: Vec<_> =
+        all(text).map(|at| key(text, at)).filter(|&key| key < u32::MAX / 8).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys.truncate(most);
+    keys
+}
