@@ -1,0 +1,105 @@
+//! The recorder loses nothing silently, and is fair.
+
+use std::sync::{Arc, Mutex, mpsc};
+
+use bodycut_store::{BodyError, Capture, Error, Recorder, RecorderOptions};
+
+use crate::scratch::{Scratch, assert_sound};
+
+/// Holds the writer inside a job until the returned sender is dropped.
+fn stall(recorder: &Recorder) -> mpsc::Sender<()> {
+    let ((release, released), (started, has_started)) = (mpsc::channel(), mpsc::channel());
+    let work = move |_: &mut bodycut_store::Batch| {
+        started.send(()).unwrap();
+        released.recv().ok();
+        Ok(())
+    };
+    recorder.submit("stall", 0, work, |_| ()).unwrap();
+    has_started.recv().unwrap();
+    release
+}
+
+#[test]
+fn dropping_it_writes_what_many_threads_recorded() {
+    let scratch = Scratch::new();
+    let recorder = Recorder::start(scratch.open(), RecorderOptions::default());
+    std::thread::scope(|scope| {
+        for session in ["a", "b", "é"] {
+            scope.spawn(|| {
+                (0..500).for_each(|id| {
+                    recorder
+                        .record(session, &format!("r{id}"), format!("body {id}").as_bytes())
+                        .unwrap()
+                })
+            });
+        }
+    });
+    drop(recorder);
+    assert_eq!(assert_sound(&scratch.open()), 1500);
+    assert_eq!(scratch.open().get("é", "r499").unwrap(), b"body 499");
+}
+
+#[test]
+fn everything_it_cannot_take_is_counted() {
+    let scratch = Scratch::new();
+    let recorder = Recorder::start(
+        scratch.open(),
+        RecorderOptions { queue_bytes: 4000, ..RecorderOptions::default() },
+    );
+    let release = stall(&recorder);
+    let queued = [("1", 1), ("1", 2), ("2", 3), ("3", 4)]
+        .map(|(id, byte)| recorder.record("s", id, &[byte; 1000]).is_ok());
+    assert_eq!(queued, [true, true, true, false]);
+    drop(release);
+    let counts = recorder.flush();
+    assert_eq!(
+        (counts.written, counts.failed, counts.refused),
+        (3, 1, 1),
+        "the stall, two bodies, a conflict, no room"
+    );
+    assert!(matches!(counts.last_error, Some(Error::Body(BodyError::Conflict { .. }))));
+    assert_eq!(assert_sound(&scratch.open()), 2);
+}
+
+#[test]
+fn less_capture_keeps_less() {
+    for (capture, kept) in [(Capture::Off, None), (Capture::Metadata, Some(&br#"{"bytes":6}"#[..]))]
+    {
+        let scratch = Scratch::new();
+        let recorder = Recorder::start(
+            scratch.open(),
+            RecorderOptions { capture, ..RecorderOptions::default() },
+        );
+        recorder.record("s", "1", b"secret").unwrap();
+        recorder.flush();
+        assert_eq!(scratch.open().get("s", "1").ok().as_deref(), kept);
+    }
+}
+
+#[test]
+fn a_busy_tenant_does_not_starve_a_quiet_one() {
+    let (scratch, order) = (Scratch::new(), Arc::new(Mutex::new(Vec::new())));
+    let recorder = Recorder::start(scratch.open(), RecorderOptions::default());
+    let release = stall(&recorder);
+    for tenant in ["busy"; 100].into_iter().chain(["quiet"; 2]) {
+        let order = order.clone();
+        recorder
+            .submit(tenant, 0, |_| Ok(()), move |_| order.lock().unwrap().push(tenant))
+            .unwrap();
+    }
+    drop((release, recorder));
+    assert_eq!(order.lock().unwrap()[..4], ["quiet", "busy", "quiet", "busy"]);
+}
+
+#[test]
+fn a_job_that_panics_is_reported_and_the_writer_goes_on() {
+    let (scratch, (sender, outcomes)) = (Scratch::new(), mpsc::channel());
+    let recorder = Recorder::start(scratch.open(), RecorderOptions::default());
+    let work =
+        |batch: &mut bodycut_store::Batch| batch.append("s", b"lost").map(|_| panic!("planted"));
+    recorder.submit("default", 0, work, move |outcome| sender.send(outcome).unwrap()).unwrap();
+    assert!(matches!(outcomes.recv().unwrap(), Err(Error::Panicked)));
+    recorder.record("s", "1", b"kept").unwrap();
+    assert_eq!(recorder.flush().written, 1);
+    assert_eq!(scratch.open().get("s", "1").unwrap(), b"kept");
+}

@@ -1,0 +1,46 @@
+//! A store in a scratch folder, and ways to look at its file.
+
+use std::path::PathBuf;
+
+use bodycut_store::Store;
+
+pub struct Scratch {
+    pub path: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { path: folder.path().join("bodycut.db"), _folder: folder }
+    }
+
+    pub fn open(&self) -> Store {
+        Store::open(&self.path).unwrap()
+    }
+
+    /// The closed file's size, less that of an empty store.
+    pub fn size(&self) -> u64 {
+        let empty = Self::new();
+        drop(empty.open());
+        self.path.metadata().unwrap().len() - empty.path.metadata().unwrap().len()
+    }
+
+    /// Whether `needle` is in the file or beside it.
+    pub fn contains(&self, needle: &[u8]) -> bool {
+        // Another process reads them, since closing a file here would drop SQLite's locks on it.
+        let files =
+            self.path.parent().unwrap().read_dir().unwrap().map(|file| file.unwrap().path());
+        let all = std::process::Command::new("cat").args(files).output().unwrap().stdout;
+        memchr::memmem::find(&all, needle).is_some()
+    }
+
+    pub fn sql<T>(&self, work: impl FnOnce(&rusqlite::Connection) -> T) -> T {
+        work(&rusqlite::Connection::open(&self.path).unwrap())
+    }
+}
+
+/// Verifies the store, and returns how many bodies it has.
+pub fn assert_sound(store: &Store) -> u64 {
+    store.verify(|damage| panic!("{damage:?}")).unwrap().bodies
+}

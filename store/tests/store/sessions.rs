@@ -1,0 +1,389 @@
+//! The store as a library: what it keeps, shares, forgets and refuses.
+
+use std::collections::BTreeMap;
+
+use crate::scratch::{Scratch, assert_sound};
+use bodycut_sim::{Habit, Rng, Settings, Shape, Strategy, Window};
+use bodycut_store::{Body, BodyError, Error, Labels, Put, Store, Target};
+
+fn conversation(rounds: usize) -> Vec<Vec<u8>> {
+    let settings =
+        Settings { max_rounds: Some(rounds), ..Settings::new(Window(32_000), Strategy::Trim) };
+    settings.calls().map(|call| call.body).collect()
+}
+
+fn append_all(store: &mut Store, session: &str, bodies: &[Vec<u8>]) {
+    store
+        .write(|batch| bodies.iter().try_for_each(|body| batch.append(session, body).map(drop)))
+        .unwrap();
+}
+
+#[test]
+fn a_repeat_is_a_repeat_and_a_conflict_changes_nothing() {
+    let scratch = Scratch::new();
+    for expected in [Put::Landed, Put::Repeat] {
+        let mut store = scratch.open();
+        assert_eq!(store.put("s", "a", b"one").unwrap(), expected);
+        assert!(matches!(
+            store.put("s", "a", b"two"),
+            Err(Error::Body(BodyError::Conflict { .. }))
+        ));
+        assert!(matches!(store.put("t", "", b"two"), Err(Error::Body(BodyError::EmptyId))));
+        assert!(matches!(store.put("", "a", b"two"), Err(Error::EmptyName)));
+        assert!(matches!(store.get("s", "b"), Err(Error::Body(BodyError::NotFound { .. }))));
+        assert!(matches!(store.get("t", "a"), Err(Error::NoSession(_))));
+        assert_eq!(store.get("s", "a").unwrap(), b"one");
+    }
+}
+
+#[test]
+fn ids_and_labels_come_back_as_they_were() {
+    let (scratch, mut keyed) = (Scratch::new(), Labels::new("response", "src"));
+    keyed.keys.call = "c".into();
+    let sent = [
+        ("7", Labels::new("request", "")),
+        ("007", Labels::new("{role", "")),
+        ("+1", keyed),
+        ("0", Labels::default()),
+        ("\0é", Labels::default()),
+    ];
+    let mut store = scratch.open();
+    store
+        .write(|batch| {
+            sent.iter().try_for_each(|(id, labels)| {
+                batch.put(Target::named("s"), &Body { id, labels, bytes: b"" }).map(drop)
+            })?;
+            batch.append("s", b"").map(drop)
+        })
+        .unwrap();
+    let read = scratch.open().session("s").unwrap().bodies().unwrap();
+    assert!(
+        read.iter()
+            .map(|body| (&*body.id, &*body.labels))
+            .take(5)
+            .eq(sent.iter().map(|(id, labels)| (*id, labels)))
+    );
+    assert_eq!(read[5].id, "8", "appending goes on from the highest number");
+}
+
+#[test]
+fn a_failed_batch_leaves_no_trace() {
+    let (scratch, bodies) = (Scratch::new(), conversation(6));
+    let mut store = scratch.open();
+    append_all(&mut store, "s", &bodies[..2]);
+    let failed =
+        store.write(|batch| batch.append("s", &bodies[5]).and(Err::<(), _>(Error::QueueFull)));
+    assert!(failed.is_err());
+    append_all(&mut store, "s", &bodies[2..]);
+    assert_eq!(scratch.open().get("s", "6").unwrap(), bodies[5]);
+    assert_eq!(assert_sound(&store), 6);
+}
+
+/// Two handles stand for two processes. A map is the model.
+#[test]
+fn any_mix_of_writers_removals_and_upkeep_matches_a_map() {
+    let seeds = std::env::var("BODYCUT_SEED")
+        .map_or(0..25, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
+    for seed in seeds {
+        println!("replay: BODYCUT_SEED={seed} cargo test -p bodycut-store any_mix");
+        let (scratch, mut rng) = (Scratch::new(), Rng::new(seed));
+        let budget = *rng.pick(&[1, 300_000, 100 << 20]);
+        let open = || {
+            let mut store = scratch.open();
+            store.set_memory_budget(budget);
+            store
+        };
+        let (mut stores, mut model) =
+            ([open(), open()], BTreeMap::<(String, String), Vec<u8>>::new());
+        let settings =
+            Settings { conversations: 6, habits: vec![Habit::Tools], ..Settings::random(&mut rng) };
+        for (index, call) in settings.calls().take(90).enumerate() {
+            let (store, session) =
+                (&mut stores[rng.below(2)], format!("s{}", call.truth.conversation));
+            let id = format!("c{}", if rng.one_in(8) { rng.below(index + 1) } else { index });
+            let target = Target {
+                group: (call.truth.conversation < 3).then_some("shared"),
+                ..Target::named(&session)
+            };
+            let outcome = store.write(|batch| batch.put(target, &Body::request(&id, &call.body)));
+            match (model.get(&(session.clone(), id.clone())), outcome) {
+                (None, Ok(Put::Landed)) => _ = model.insert((session.clone(), id), call.body),
+                (Some(held), Ok(Put::Repeat)) if *held == call.body => {}
+                (Some(held), Err(Error::Body(BodyError::Conflict { .. })))
+                    if *held != call.body => {}
+                (_, outcome) => panic!("{outcome:?}"),
+            }
+            match rng.below(30) {
+                0 | 1 => {
+                    store.remove(&session).unwrap();
+                    model.retain(|(name, _), _| *name != session);
+                }
+                2 => store.compact(|_, _| ()).unwrap(),
+                3..6 => *store = open(),
+                _ => {}
+            }
+        }
+        assert_eq!(assert_sound(&stores[0]), model.len() as u64);
+        assert!(
+            model.iter().all(|((session, id), body)| stores[1].get(session, id).unwrap() == *body)
+        );
+    }
+}
+
+#[test]
+fn a_reader_keeps_its_view_while_another_seals_and_compacts() {
+    let (scratch, bodies) = (Scratch::new(), conversation(20));
+    let (mut writer, reader) = (scratch.open(), scratch.open());
+    bodies[..10].chunks(1).for_each(|body| append_all(&mut writer, "s", body));
+    let mut session = reader.session("s").unwrap();
+    let (listed, mut bytes) = (session.bodies().unwrap(), Vec::new());
+    session.read(&listed[1], &mut bytes).unwrap();
+    append_all(&mut writer, "s", &bodies[10..]);
+    writer.compact(|_, _| ()).unwrap();
+    session.read(&listed[9], &mut bytes).unwrap();
+    assert_eq!((listed.len(), &bytes), (10, &bodies[9]));
+}
+
+#[test]
+fn closing_between_any_two_calls_costs_almost_nothing() {
+    let (once, often, bodies) = (Scratch::new(), Scratch::new(), conversation(100));
+    append_all(&mut once.open(), "s", &bodies);
+    bodies.chunks(1).for_each(|body| append_all(&mut often.open(), "s", body));
+    assert_eq!(assert_sound(&often.open()), 100);
+    assert!(
+        often.size() <= once.size() * 102 / 100 + 4096,
+        "{} against {}",
+        often.size(),
+        once.size()
+    );
+}
+
+#[test]
+fn a_thousand_interleaved_conversations_land_as_if_sorted() {
+    let plain = Settings::new(Window(32_000), Strategy::Trim);
+    let mut calls: Vec<_> =
+        Settings { conversations: 1000, max_rounds: Some(5), shape: Shape::OpenAi, ..plain }
+            .calls()
+            .collect();
+    let size = |calls: &[bodycut_sim::Call]| {
+        let scratch = Scratch::new();
+        append_all(
+            &mut scratch.open(),
+            "s",
+            &calls.iter().map(|call| call.body.clone()).collect::<Vec<_>>(),
+        );
+        scratch.size()
+    };
+    let interleaved = size(&calls);
+    calls.sort_by_key(|call| call.truth.conversation);
+    assert!(interleaved * 10 < size(&calls) * 12);
+}
+
+/// Sessions whose one body is the same 60 KB, which cannot be compressed, and 100 bytes of their own.
+fn share_a_prompt(store: &mut Store, sessions: u64) {
+    let prompt = Rng::new(1).bytes(60_000);
+    let body = |session| [Rng::new(session + 9).bytes(100), prompt.clone()].concat();
+    store
+        .write(|batch| {
+            (0..sessions).try_for_each(|session| {
+                batch.append(&format!("s{session}"), &body(session)).map(drop)
+            })
+        })
+        .unwrap();
+    store.seal().unwrap();
+}
+
+#[test]
+fn a_prompt_that_sessions_share_lands_once() {
+    for sessions in [100, 1000] {
+        let scratch = Scratch::new();
+        share_a_prompt(&mut scratch.open(), sessions);
+        let per_session = (scratch.size() - 60_000) / sessions;
+        assert!(per_session < 450, "{per_session} bytes");
+    }
+}
+
+#[test]
+fn a_shared_prompt_outlives_the_session_that_brought_it() {
+    let scratch = Scratch::new();
+    share_a_prompt(&mut scratch.open(), 100);
+    let before = scratch.size();
+    scratch.open().remove("s0").unwrap();
+    assert_eq!(assert_sound(&scratch.open()), 99);
+    assert!(scratch.size() <= before + 8192);
+    assert!(
+        !scratch.contains(&Rng::new(9).bytes(100)[..32])
+            && scratch.contains(&Rng::new(10).bytes(100)[..32])
+    );
+}
+
+#[test]
+fn tenants_share_neither_names_nor_bytes() {
+    let scratch = Scratch::new();
+    let mut store = scratch.open();
+    for tenant in ["a", "b"] {
+        store.set_tenant(tenant);
+        assert!(store.sessions().unwrap().is_empty());
+        share_a_prompt(&mut store, 2);
+        assert!(store.sessions().unwrap()[0].landed > 60_000);
+    }
+    store.remove("s0").unwrap();
+    store.set_tenant("a");
+    assert_eq!((store.sessions().unwrap().len(), store.tenants().unwrap().len()), (2, 2));
+}
+
+#[test]
+fn removed_blocks_are_in_neither_the_file_nor_its_log() {
+    for group in [None, Some("shared")] {
+        let scratch = Scratch::new();
+        // A second connection keeps the log from being deleted on close.
+        let (mut store, bystander) = (scratch.open(), scratch.open());
+        let mut blocks = Vec::new();
+        for (index, body) in conversation(70).iter().enumerate() {
+            let target = |session| Target { group, ..Target::named(session) };
+            let id = index.to_string();
+            store
+                .write(|batch| batch.put(target("doomed-name"), &Body::request(&id, body)))
+                .unwrap();
+            blocks.extend(scratch.sql(|db| {
+                db.query_row("SELECT text FROM blocks ORDER BY id DESC", [], |row| {
+                    row.get::<_, Vec<u8>>(0)
+                })
+            }));
+            store.write(|batch| batch.put(target("kept"), &Body::request(&id, b"kept"))).unwrap();
+        }
+        let samples: Vec<_> = blocks.iter().filter_map(|block| block.get(100..132)).collect();
+        assert!(samples.iter().filter(|sample| scratch.contains(sample)).count() > 5);
+
+        store.remove("doomed-name").unwrap();
+        assert!(
+            !samples.iter().any(|sample| scratch.contains(sample))
+                && !scratch.contains(b"doomed-name")
+        );
+        assert_eq!(assert_sound(&bystander), 70);
+        assert!(matches!(store.remove("doomed-name"), Err(Error::NoSession(_))));
+    }
+}
+
+#[test]
+fn only_idle_sessions_are_removed_by_age() {
+    let scratch = Scratch::new();
+    let mut store = scratch.open();
+    ["old", "new"].iter().for_each(|name| _ = store.put(name, "1", b"x").unwrap());
+    scratch
+        .sql(|db| db.execute("UPDATE sessions SET updated = 99 WHERE name = 'old'", []))
+        .unwrap();
+    assert!(store.remove_idle_since(99).unwrap().is_empty());
+    assert_eq!(store.remove_idle_since(100).unwrap(), ["old"]);
+    assert_eq!(assert_sound(&store), 1);
+}
+
+#[test]
+fn damage_costs_only_the_bodies_that_it_touches() {
+    let bodies: Vec<_> = (0..7).map(|seed| Rng::new(seed).bytes(1 << 19)).collect();
+    for (column, named) in
+        [("text", vec![Some("3".into()), Some("4".into())]), ("catalog", vec![None])]
+    {
+        let scratch = Scratch::new();
+        bodies.chunks(2).for_each(|pair| append_all(&mut scratch.open(), "s", pair));
+        let spoil = format!(
+            "UPDATE blocks SET {column} = unhex(substr(hex({column}), 1, 30) || 'FFFF' || substr(hex({column}), 35)) WHERE text_start = 1048576"
+        );
+        scratch.sql(|db| db.execute(&spoil, [])).unwrap();
+
+        let (mut store, mut found) = (scratch.open(), Vec::new());
+        assert_eq!(store.verify(|damage| found.push(damage.id)).unwrap().bodies, 5);
+        assert_eq!(found, named);
+        assert!(matches!(store.get("s", "3"), Err(Error::Body(BodyError::Damaged { .. }))));
+        assert!(store.get("s", "7").unwrap() == bodies[6]);
+
+        // New bodies do not lean on damaged text, and upkeep goes around it.
+        append_all(&mut store, "s", &bodies[2..3]);
+        store.compact(|_, _| ()).unwrap();
+        assert!(store.get("s", "8").unwrap() == bodies[2]);
+        store.remove("s").unwrap();
+        assert_eq!(assert_sound(&store), 0);
+    }
+}
+
+#[test]
+fn a_flipped_byte_anywhere_gives_no_wrong_body_and_no_panic() {
+    let (scratch, bodies) = (Scratch::new(), conversation(8));
+    append_all(&mut scratch.open(), "s", &bodies);
+    append_all(&mut scratch.open(), "t", &bodies[..3]);
+    let good = std::fs::read(&scratch.path).unwrap();
+    let used: Vec<_> = (0..good.len()).filter(|&at| good[at] != 0).collect();
+    let mut rng = Rng::new(1);
+    for _ in 0..400 {
+        let (mut bad, at) = (good.clone(), *rng.pick(&used));
+        bad[at] ^= 1 << rng.below(8);
+        std::fs::write(&scratch.path, bad).unwrap();
+        let Ok(store) = Store::open_existing(&scratch.path) else { continue };
+        store.verify(|_| ()).ok();
+        for (id, body) in (1..).zip(&bodies) {
+            assert!(
+                store.get("s", &id.to_string()).ok().is_none_or(|read| read == *body),
+                "byte {at}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_newer_or_foreign_file_is_refused_untouched() {
+    type Make = fn(&Scratch);
+    let makers: [(Make, &str); 3] = [
+        (
+            |scratch| std::fs::write(&scratch.path, "a log, not a store\n".repeat(50)).unwrap(),
+            "not a database",
+        ),
+        (
+            |scratch| {
+                scratch
+                    .sql(|db| db.execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE t (x)"))
+                    .unwrap()
+            },
+            "another program",
+        ),
+        (
+            |scratch| {
+                _ = (
+                    drop(scratch.open()),
+                    scratch.sql(|db| db.pragma_update(None, "user_version", 2)),
+                )
+            },
+            "format 2",
+        ),
+    ];
+    for (make, cause) in makers {
+        let scratch = Scratch::new();
+        make(&scratch);
+        let before = std::fs::read(&scratch.path).unwrap();
+        let message = Store::open(&scratch.path).err().unwrap().to_string();
+        assert!(message.contains(cause), "{message}");
+        assert!(std::fs::read(&scratch.path).unwrap() == before);
+        assert_eq!(scratch.path.parent().unwrap().read_dir().unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn only_the_owner_can_read_it() {
+    use std::os::unix::fs::PermissionsExt;
+    for starts_as_empty_file in [false, true] {
+        let scratch = Scratch::new();
+        if starts_as_empty_file {
+            std::fs::write(&scratch.path, "").unwrap();
+        }
+        let mut store = scratch.open();
+        store.put("s", "1", b"secret").unwrap();
+        let modes: Vec<_> = scratch
+            .path
+            .parent()
+            .unwrap()
+            .read_dir()
+            .unwrap()
+            .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777)
+            .collect();
+        assert_eq!(modes, [0o600; 3]);
+    }
+}
