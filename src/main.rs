@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `bodycut` command.
+
+fn main() -> std::process::ExitCode {
+    bodycut::run()
+}

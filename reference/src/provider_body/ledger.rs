@@ -217,7 +217,7 @@ impl Ledger {
     }
 
     fn rebuild_entry(&self, entry: &Entry, out: &mut Vec<u8>) -> Result<(), Error> {
-        self.assemble(entry, out, |bytes| Digest::of(bytes))
+        self.assemble(entry, out, Digest::of)
     }
 
     /// [`rebuild`](Self::rebuild) for a caller with a faster way to the digest of the result.

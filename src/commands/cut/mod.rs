@@ -1,0 +1,169 @@
+//! `bodycut cut`.
+
+mod to_sd;
+mod to_store;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Global;
+use crate::input::{Chunk, Feed, Input, Notice};
+use crate::output::{self, count, parse_name, size, spell_name};
+use crate::sd_file::{SdSession, is_sd};
+
+#[derive(clap::Args)]
+pub struct Cut {
+    /// JSON Lines, a JSON array or HAR (also .gz, .zst), .sd files, a folder of one body per file,
+    /// or - for stdin
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// Land everything in this session, instead of one named after each input
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    session: Option<String>,
+}
+
+impl Cut {
+    pub fn run(self, global: &Global) -> Result<bool> {
+        let inputs = Input::discover(&self.inputs, &global.store)?;
+        let mut is_well = true;
+        let mut print = |summary: Summary| {
+            is_well &= summary.refused == 0;
+            summary.print(global.json)
+        };
+        if is_sd(&global.store) {
+            print(to_sd::cut(&global.store, inputs, self.session)?)?;
+        } else {
+            let mut store = global.store(true)?;
+            for input in to_store::merge_files(inputs, self.session.is_some()) {
+                // A closed pipe must not keep later inputs from landing.
+                print(to_store::cut(&mut store, input, self.session.as_deref())?).ok();
+            }
+        }
+        Ok(is_well)
+    }
+}
+
+/// What one run did to one session.
+#[derive(Serialize)]
+struct Summary {
+    session: String,
+    /// The bodies that were new, their bytes, and how much the session grew.
+    calls: u64,
+    wire: u64,
+    landed: u64,
+    already_held: u64,
+    not_json: u64,
+    pending: u64,
+    unavailable: u64,
+    refused: u64,
+    #[serde(skip)]
+    started: Instant,
+}
+
+impl Summary {
+    fn new(session: &str) -> Self {
+        let (session, started) = (session.into(), Instant::now());
+        Self {
+            session,
+            calls: 0,
+            wire: 0,
+            landed: 0,
+            already_held: 0,
+            not_json: 0,
+            pending: 0,
+            unavailable: 0,
+            refused: 0,
+            started,
+        }
+    }
+
+    fn count_new(&mut self, body: &[u8], is_json: bool) {
+        self.calls += 1;
+        self.wire += body.len() as u64;
+        self.not_json += u64::from(!is_json);
+    }
+
+    fn refuse(&mut self, why: impl std::fmt::Display) {
+        self.refused += 1;
+        output::say(why);
+    }
+
+    /// Reports what a chunk left out, and gives its buffer back.
+    fn finish_chunk(&mut self, feed: &Feed, chunk: Chunk) {
+        for notice in &chunk.notices {
+            feed.bar.suspend(|| match notice {
+                Notice::Refused(why) => self.refuse(format_args!("{}: {why}", feed.name)),
+                Notice::Unreadable(why) => {
+                    self.refuse(format_args!("cannot read on in {}: {why}", feed.name))
+                }
+                Notice::Pending(why) => {
+                    self.pending += 1;
+                    output::say(format_args!(
+                        "{}: {why}; it is pending and has not landed",
+                        feed.name
+                    ));
+                }
+            });
+        }
+        feed.recycle(chunk);
+    }
+
+    /// Rebuilds one body of an `.sd` input, and says whether that worked.
+    fn rebuild(&mut self, source: &mut SdSession, id: &str, bytes: &mut Vec<u8>) -> bool {
+        use bodycut_reference::{Cutter, Error};
+        match source.cutter.rebuild(id, bytes) {
+            Ok(()) => return true,
+            Err(Error::Unavailable { .. }) => self.unavailable += 1,
+            Err(error) => self.refuse(format_args!("{:?}: {error}", source.first_path)),
+        }
+        false
+    }
+
+    fn print(mut self, json: bool) -> std::io::Result<()> {
+        #[derive(Serialize)]
+        struct Line {
+            #[serde(flatten)]
+            summary: Summary,
+            landed_pct: Option<f64>,
+            seconds: f64,
+            mib_per_s: f64,
+        }
+        self.session = spell_name(&self.session);
+        let (landed_pct, seconds) =
+            (output::landed_pct(self.landed, self.wire), self.started.elapsed().as_secs_f64());
+        let mib_per_s = self.wire as f64 / f64::from(1 << 20) / seconds;
+        let mut out = output::stdout();
+        if json {
+            output::json_line(&mut out, &Line { summary: self, landed_pct, seconds, mib_per_s })?;
+            return out.flush();
+        }
+        write!(
+            out,
+            "{}: {}",
+            self.session,
+            count(self.calls, if self.already_held > 0 { "new call" } else { "call" })
+        )?;
+        if self.calls > 0 {
+            let (wire, landed, share) =
+                (size(self.wire), size(self.landed), output::percent(landed_pct));
+            write!(out, ", {wire} wire, {landed} landed ({share}), {mib_per_s:.0} MiB/s")?;
+        }
+        let notes = [
+            (self.already_held, "already held"),
+            (self.not_json, "not JSON, kept whole"),
+            (self.pending, "pending"),
+            (self.unavailable, "unavailable"),
+            (self.refused, "refused"),
+        ];
+        notes
+            .iter()
+            .filter(|(number, _)| *number > 0)
+            .try_for_each(|(number, what)| write!(out, "; {number} {what}"))?;
+        writeln!(out)?;
+        out.flush()
+    }
+}

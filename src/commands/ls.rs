@@ -1,0 +1,115 @@
+//! `bodycut ls`.
+
+use anyhow::Result;
+use bodycut_store::{Session, SessionInfo};
+use serde_json::json;
+
+use super::Global;
+use crate::output::{self, Report, parse_name, size, spell_name};
+use crate::sd_file::SdSession;
+
+#[derive(clap::Args)]
+pub struct Ls {
+    /// List this session's bodies
+    #[arg(value_parser = parse_name)]
+    session: Option<String>,
+}
+
+impl Ls {
+    pub fn run(self, global: &Global) -> Result<bool> {
+        match (global.sd_session()?, &self.session) {
+            (Some(session), None) => list_sessions(&[(None, summarise(&session))], global.json)?,
+            (Some(session), name) => {
+                session.check_name(name.as_deref())?;
+                list_sd_bodies(&session, global.json)?;
+            }
+            (None, None) => {
+                let mut store = global.whole_store(false)?;
+                let mut sessions = Vec::new();
+                for tenant in global
+                    .tenant
+                    .clone()
+                    .map_or_else(|| store.tenants(), |tenant| Ok(vec![tenant]))?
+                {
+                    store.set_tenant(&tenant);
+                    sessions.extend(
+                        store
+                            .sessions()?
+                            .into_iter()
+                            .map(|session| (Some(tenant.clone()), session)),
+                    );
+                }
+                list_sessions(&sessions, global.json)?;
+            }
+            (None, Some(name)) => list_bodies(global.store(false)?.session(name)?, global.json)?,
+        }
+        Ok(true)
+    }
+}
+
+fn summarise(session: &SdSession) -> SessionInfo {
+    let entries = session.cutter.ledger().entries();
+    let written = humantime::parse_rfc3339_weak(&session.header.at).ok();
+    SessionInfo {
+        name: session.header.session.clone(),
+        is_traced: false,
+        calls: entries.iter().filter(|entry| entry.labels().role == "request").count() as u64,
+        bodies: entries.len() as u64,
+        wire: entries.iter().map(|entry| entry.len as u64).sum(),
+        landed: session.landed,
+        updated: written.map_or(0, output::unix_seconds),
+    }
+}
+
+fn list_sessions(sessions: &[(Option<String>, SessionInfo)], json: bool) -> Result<()> {
+    let headings = ["TENANT", "SESSION", ">CALLS", ">WIRE", ">LANDED", ">LANDED-%", "UPDATED"];
+    let hidden = usize::from(sessions.iter().all(|(tenant, _)| *tenant == sessions[0].0));
+    let mut report = Report::new(json, &headings[hidden..]);
+    for (tenant, SessionInfo { name, is_traced, calls, bodies, wire, landed, updated }) in sessions
+    {
+        let (tenant, name) = (tenant.as_deref().map(spell_name), spell_name(name));
+        let (share, updated) = (output::landed_pct(*landed, *wire), output::time(*updated));
+        let object = json!({
+            "session": name, "tenant": tenant, "traced": is_traced, "calls": calls, "bodies": bodies,
+            "wire": wire, "landed": landed, "landed_pct": share, "updated": updated,
+        });
+        report.row(&object, || {
+            let cells = [
+                tenant.unwrap_or_default(),
+                name,
+                calls.to_string(),
+                size(*wire),
+                size(*landed),
+                output::percent(share),
+                updated,
+            ];
+            cells.into_iter().skip(hidden).collect()
+        })?;
+    }
+    Ok(report.flush()?)
+}
+
+fn list_sd_bodies(session: &SdSession, json: bool) -> Result<()> {
+    let mut report = Report::new(json, &["ID", "ROLE", ">BYTES", ">LANDED", ">DEPTH"]);
+    for entry in session.cutter.ledger().entries() {
+        let (id, role, landed) =
+            (spell_name(&entry.id), entry.labels().role, entry.record.len() + 1);
+        let object = json!({"id": id, "role": role, "bytes": entry.len, "landed": landed, "depth": entry.depth});
+        report.row(&object, || {
+            vec![id, role, entry.len.to_string(), landed.to_string(), entry.depth.to_string()]
+        })?;
+    }
+    Ok(report.flush()?)
+}
+
+fn list_bodies(mut session: Session, json: bool) -> Result<()> {
+    let mut report = Report::new(json, &["ID", "ROLE", ">BYTES", ">NEW"]);
+    session.for_each(|_, body| {
+        let (id, role) = (spell_name(&body.id), &body.labels.role);
+        let object = json!({"id": id, "role": role, "bytes": body.len, "new": body.new_len});
+        anyhow::Ok(report.row(&object, || {
+            vec![id, role.clone(), body.len.to_string(), body.new_len.to_string()]
+        })?)
+    })?;
+    Ok(report.flush()?)
+}

@@ -1,0 +1,144 @@
+//! The command line. Each command returns whether all was well; an error is a failure too.
+
+mod cat;
+mod conform;
+mod cut;
+mod export;
+mod ls;
+mod sim;
+mod upkeep;
+mod verify;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use bodycut_store::Store;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+
+use crate::output::{parse_name, spell_name};
+use crate::sd_file::{SdSession, is_sd};
+
+/// Keeps every LLM request and response byte for byte, and stores the repeats once.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Global {
+    /// The store. A path ending in .sd is one SkyWalking session
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "BODYCUT_STORE",
+        default_value = "bodycut.db",
+        value_name = "PATH"
+    )]
+    store: PathBuf,
+    /// Whose sessions to work on, in a store with several tenants
+    #[arg(long, global = true, value_name = "NAME", value_parser = parse_name)]
+    tenant: Option<String>,
+    /// Report as one JSON object per line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Land logs in the store
+    Cut(cut::Cut),
+    /// Print one body's exact bytes, or every body with a line feed after each
+    Cat(cat::Cat),
+    /// List the sessions, or one session's bodies
+    Ls(ls::Ls),
+    /// Rebuild and check everything, and name what is damaged
+    Verify,
+    /// Delete sessions for good
+    Rm(upkeep::Rm),
+    /// Recompress as tightly as possible, and give space back
+    Compact,
+    /// Write a session as a SkyWalking .sd file
+    Export(export::Export),
+    /// Print a generated conversation as JSON Lines
+    Sim(sim::Sim),
+    /// Check a cutter against the reference; with no command, bodycut's own
+    Conform(conform::Conform),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<bool> {
+        let global = &self.global;
+        match self.command {
+            Command::Cut(command) => command.run(global),
+            Command::Cat(command) => command.run(global),
+            Command::Ls(command) => command.run(global),
+            Command::Verify => verify::run(global),
+            Command::Rm(command) => command.run(global),
+            Command::Compact => upkeep::compact(global),
+            Command::Export(command) => command.run(global),
+            Command::Sim(command) => command.run(),
+            Command::Conform(command) => command.run(global),
+        }
+    }
+}
+
+impl Global {
+    /// The SkyWalking session, if `--store` names a file or a folder of one.
+    fn sd_session(&self) -> Result<Option<SdSession>> {
+        (is_sd(&self.store) || self.store.is_dir())
+            .then(|| SdSession::open(&self.store))
+            .transpose()
+    }
+
+    /// The store, for work on all tenants.
+    fn whole_store(&self, may_create: bool) -> Result<Store> {
+        let path = &self.store;
+        ensure!(
+            !is_sd(path),
+            "this command works on a store, not on an .sd file; `bodycut cut {}` puts that in one",
+            path.display()
+        );
+        ensure!(
+            may_create || path.try_exists()?,
+            "there is no store at {path:?}; `bodycut cut LOG` makes one"
+        );
+        Ok(if may_create { Store::open(path) } else { Store::open_existing(path) }?)
+    }
+
+    /// The store, set to the chosen tenant or to the only one.
+    fn store(&self, may_create: bool) -> Result<Store> {
+        let mut store = self.whole_store(may_create)?;
+        match (&self.tenant, &store.tenants()?[..]) {
+            (Some(tenant), _) | (None, [tenant]) => store.set_tenant(tenant),
+            (None, []) => {}
+            (None, tenants) => {
+                let names: Vec<_> = tenants.iter().map(|tenant| spell_name(tenant)).collect();
+                bail!(
+                    "this store has several tenants; pick one with --tenant: {}",
+                    names.join(", ")
+                );
+            }
+        }
+        Ok(store)
+    }
+}
+
+/// Parses one of an enum's names, and lists them in the help.
+fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: strum::VariantNames
+        + std::str::FromStr<Err = strum::ParseError>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
+}

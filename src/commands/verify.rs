@@ -1,0 +1,91 @@
+//! `bodycut verify`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use bodycut_reference::{Cutter, Error};
+use bodycut_store::{Damage, Verified};
+use serde_json::json;
+
+use super::Global;
+use crate::output::{self, count, size, spell_name};
+use crate::sd_file::SdSession;
+
+pub fn run(global: &Global) -> Result<bool> {
+    let (mut damages, mut unavailable) = (Vec::new(), Vec::new());
+    let verified = match global.sd_session()? {
+        Some(session) => verify_sd(session, &mut damages, &mut unavailable),
+        None => global.whole_store(false)?.verify(|damage| damages.push(damage))?,
+    };
+    // The verdict must reach the exit code even if nobody reads the report.
+    report(verified, &damages, &unavailable, global.json).ok();
+    Ok(damages.is_empty())
+}
+
+fn verify_sd(
+    mut session: SdSession,
+    damages: &mut Vec<Damage>,
+    unavailable: &mut Vec<Damage>,
+) -> Verified {
+    let (mut verified, mut bytes) = (Verified::default(), Vec::new());
+    for id in session.ids() {
+        let (list, why) = match session.cutter.rebuild(&id, &mut bytes) {
+            Ok(()) => {
+                verified.count(&bytes);
+                continue;
+            }
+            Err(Error::Damaged { why, .. }) => (&mut *damages, why),
+            Err(_) => (&mut *unavailable, "its writer left out bytes that it needs".into()),
+        };
+        let session = Some((bodycut_store::DEFAULT_TENANT.into(), session.header.session.clone()));
+        list.push(Damage { session, id: Some(id), why });
+    }
+    verified
+}
+
+fn report(
+    Verified { bodies, wire }: Verified,
+    damages: &[Damage],
+    unavailable: &[Damage],
+    json: bool,
+) -> std::io::Result<()> {
+    let mut out = output::stdout();
+    for (state, list) in [("damaged", damages), ("unavailable", unavailable)] {
+        for Damage { session, id, why } in list {
+            let (tenant, session) = session
+                .as_ref()
+                .map(|(tenant, name)| (spell_name(tenant), spell_name(name)))
+                .unzip();
+            let id = id.as_deref().map(spell_name);
+            if json {
+                output::json_line(
+                    &mut out,
+                    &json!({"state": state, "tenant": tenant, "session": session, "id": id, "why": why}),
+                )?;
+                continue;
+            }
+            let tenant = tenant
+                .filter(|tenant| tenant != bodycut_store::DEFAULT_TENANT)
+                .map(|tenant| format!("(tenant {tenant})"));
+            let place: Vec<_> = [session.or(Some("the database".into())), id, tenant]
+                .into_iter()
+                .flatten()
+                .collect();
+            writeln!(out, "{state}: {}: {}", place.join(" "), output::harmless(why))?;
+        }
+    }
+    if json {
+        let totals = json!({"ok": damages.is_empty(), "bodies": bodies, "wire": wire, "damaged": damages.len(), "unavailable": unavailable.len()});
+        output::json_line(&mut out, &totals)?;
+    } else {
+        write!(out, "{}, {}, rebuilt byte for byte", count(bodies, "body"), size(wire))?;
+        for (number, state) in [(damages.len(), "damaged"), (unavailable.len(), "unavailable")]
+            .iter()
+            .filter(|(number, _)| *number > 0)
+        {
+            write!(out, "; {number} {state}")?;
+        }
+        writeln!(out)?;
+    }
+    out.flush()
+}
