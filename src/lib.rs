@@ -4,9 +4,12 @@
 //! `bodycut-store`.
 
 mod commands;
+mod conversation;
 mod input;
 mod output;
 mod sd_file;
+mod serve;
+pub mod traced;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

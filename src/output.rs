@@ -88,11 +88,17 @@ pub fn percent(value: Option<f64>) -> String {
 
 /// RFC 3339, to the second.
 pub fn time(unix_seconds: i64) -> String {
-    const YEAR_9999: i64 = 253_402_300_799;
-    humantime::format_rfc3339_seconds(
-        UNIX_EPOCH + Duration::from_secs(unix_seconds.clamp(0, YEAR_9999) as u64),
-    )
-    .to_string()
+    humantime::format_rfc3339_seconds(instant(unix_seconds.saturating_mul(1_000_000))).to_string()
+}
+
+/// RFC 3339, to the millisecond.
+pub fn precise_time(unix_micros: i64) -> String {
+    humantime::format_rfc3339_millis(instant(unix_micros)).to_string()
+}
+
+fn instant(unix_micros: i64) -> std::time::SystemTime {
+    const YEAR_9999: i64 = 253_402_300_799_000_000;
+    UNIX_EPOCH + Duration::from_micros(unix_micros.clamp(0, YEAR_9999) as u64)
 }
 
 /// A bar on stderr, if that is a terminal, over `total` bytes or an unknown number of them.

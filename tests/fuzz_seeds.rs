@@ -29,3 +29,8 @@ fn sd_reader() {
 fn pack_decoder() {
     replay("pack_decoder", targets::pack_decoder);
 }
+
+#[test]
+fn request_decoder() {
+    replay("request_decoder", targets::request_decoder);
+}

@@ -5,15 +5,28 @@ use bodycut_fast::provider_body::Fast;
 use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Body, Bytes, Cutter, Digest, Outcome, sd};
-use bodycut_sim::kit::{InProcess, Level, Script, Subject, judge};
+use bodycut_sim::kit::{InProcess, Level, Script, Step, Subject, judge};
+use bodycut_trace::Run;
+use bodycut_trace::diff::Diff;
+use bodycut_trace::history::Counts;
+use bodycut_trace::prompt::{Parser, Prompt, Text, answer};
+use bodycut_trace::wire::{self, Arrival, Route};
 
 /// A few hundred bytes of records can stand for 256 MiB, which is legal and only slows the search.
 const LONGEST_REBUILT: usize = 1 << 16;
 
 /// A session of edits keeps every invariant in both tuned cutters.
 pub fn body_cut(data: &[u8]) {
-    // An input's length says little about its cost, so it is kept to a dozen or so moves.
-    let script = Script::from_entropy(&data[..data.len().min(160)]);
+    // An input's length says little about its cost. This is room for 70 bodies that can be copied.
+    let (mut script, mut room) = (Script::from_entropy(&data[..data.len().min(160)]), 330_000usize);
+    script.0.retain(|step| {
+        room = room.saturating_sub(if let Step::Cut(input, _) = step {
+            input.bytes.len()
+        } else {
+            20_000
+        });
+        room > 0
+    });
     let subjects: [(&mut dyn Subject, _); 2] = [
         (&mut InProcess::new(Fast::default), Level::Exact),
         (&mut InProcess::new(Pack::default), Level::PACK),
@@ -86,5 +99,60 @@ pub fn pack_decoder(mut data: &[u8]) {
     if let Ok(Outcome::Landed(record)) = tuned.cut(&Body::request("next", &body)) {
         plain.add(record).unwrap();
         assert_eq!(plain.rebuilt("next"), Ok(body));
+    }
+}
+
+/// Any request decodes into parts that are its own bytes, and any inputs can be read and compared.
+pub fn request_decoder(data: &[u8]) {
+    let routes = [
+        Route::Multipart("multipart/form-data; boundary=B".into()),
+        Route::Batch,
+        Route::Post,
+        Route::Patch("r".into()),
+    ];
+    let (mut parser, mut prompts) = (Parser::default(), Vec::new());
+    for route in routes {
+        let Ok(delivery) = wire::decode(&route, Bytes::copy_from_slice(data)) else { continue };
+        for arrival in delivery.arrivals.into_iter().take(8) {
+            let mut envelope = Vec::new();
+            arrival.write_envelope(&mut envelope);
+            assert_eq!(
+                Arrival::from_envelope(arrival.op, &arrival.run, envelope.into()).unwrap().parts,
+                arrival.parts
+            );
+            let run = Run::of(&arrival);
+            let shape = Run::of(&arrival.without_content());
+            assert_eq!(
+                (run.status(), run.start, &run.thread, &run.run_type),
+                (shape.status(), shape.start, &shape.thread, &shape.run_type)
+            );
+            answer(arrival.part("outputs").bytes());
+
+            // A body in pieces reads as it does whole, also when it has been seen before.
+            let inputs = arrival.part("inputs").bytes();
+            let (pool, spans) =
+                (prompts.len(), [0..inputs.len() / 3, inputs.len() / 3..inputs.len()]);
+            let whole = parser.outline(Text::whole(inputs)).map(|outline| outline.ids);
+            let pieces = Text::pooled(pool, inputs, &spans);
+            assert_eq!(parser.outline(pieces).map(|outline| outline.ids), whole);
+            let prompt = Prompt::new(&mut parser, pieces, arrival.part("extra")).ok();
+            assert_eq!(prompt.as_ref().map(|prompt| &prompt.outline.ids), whole.as_ref().ok());
+            prompts.push(prompt);
+        }
+    }
+    let prompts: Vec<_> = prompts.iter().flatten().collect();
+    for (before, after) in prompts.iter().zip(prompts.iter().skip(1)) {
+        let diff = Diff::new(before, after);
+        let Counts { kept, dropped, changed, added } = diff.counts();
+        assert_eq!(
+            [kept + changed + dropped, kept + changed + added],
+            [before.outline.ids.len(), after.outline.ids.len()]
+        );
+        assert_eq!(diff.changes().count(), diff.change_count());
+        assert!(
+            diff.cache_break().is_some()
+                || dropped + changed == 0
+                || after.outline.ids.starts_with(&before.outline.ids)
+        );
     }
 }

@@ -6,9 +6,11 @@ use anyhow::Result;
 use bodycut_reference::Cutter;
 use bodycut_store::{Error, Session};
 
-use super::Global;
+use super::{Global, chosen_sessions};
+use crate::conversation::Conversation;
 use crate::output::{self, parse_name};
 use crate::sd_file::SdSession;
+use crate::traced;
 
 #[derive(clap::Args)]
 pub struct Cat {
@@ -27,10 +29,7 @@ impl Cat {
             self.print_sd(session, &mut printer)?;
         } else {
             let store = global.store(false)?;
-            let names = match &self.session {
-                Some(name) => vec![name.clone()],
-                None => store.sessions()?.into_iter().map(|session| session.name).collect(),
-            };
+            let names = chosen_sessions(&store, self.session.as_ref())?;
             names
                 .iter()
                 .try_for_each(|name| self.print_stored(store.session(name)?, &mut printer))?;
@@ -48,8 +47,15 @@ impl Cat {
 
     fn print_stored(&self, mut session: Session, printer: &mut Printer) -> Result<()> {
         if let Some(id) = &self.id {
-            return printer
-                .print(|bytes| session.find(id).and_then(|body| session.read(&body, bytes)));
+            return printer.print(|bytes| traced::read(&mut session, id, bytes));
+        }
+        if session.info().is_traced {
+            let Conversation { mut session, calls, damage, .. } = Conversation::open(session)?;
+            damage.iter().for_each(output::say);
+            printer.is_whole &= damage.is_empty();
+            let mut bodies =
+                calls.iter().flat_map(|call| [&call.request, &call.response]).flatten();
+            return bodies.try_for_each(|body| printer.print(|bytes| session.read(body, bytes)));
         }
         let mut unread = session.info().bodies;
         session.for_each(|session, body| {

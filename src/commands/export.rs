@@ -8,6 +8,7 @@ use bodycut_store::{Body, Session};
 use serde_json::json;
 
 use super::Global;
+use crate::conversation::Conversation;
 use crate::output::{self, count, parse_name, size, spell_name};
 use crate::sd_file::{SdOutput, is_sd, log_labels, new_header};
 
@@ -30,8 +31,18 @@ impl Export {
         );
         let store = global.store(false)?;
         let mut session = store.session(&self.session)?;
-        let mut file = SdOutput::new(&self.out, new_header(&self.session))?;
-        let bodies = export_log(&mut session, &mut file)?;
+        let (mut header, is_traced) = (new_header(&self.session), session.info().is_traced);
+        if is_traced {
+            // These mark the bodies as the framework's view, as SkyWalking's own receiver does.
+            (header.adapter, header.dialect) =
+                ("langsmith-ingest/0.1.0".into(), "langsmith/1".into());
+        }
+        let mut file = SdOutput::new(&self.out, header)?;
+        let bodies = if is_traced {
+            export_calls(Conversation::open(session)?, &mut file)
+        } else {
+            export_log(&mut session, &mut file)
+        }?;
         let landed = file.finish()?;
 
         let (name, mut out) = (spell_name(&self.session), output::stdout());
@@ -66,5 +77,30 @@ fn export_log(session: &mut Session, file: &mut SdOutput) -> Result<u64> {
         bodies == session.info().bodies,
         "some of its records are damaged; `bodycut verify` says more"
     );
+    Ok(bodies)
+}
+
+fn export_calls(conversation: Conversation, file: &mut SdOutput) -> Result<u64> {
+    ensure!(conversation.report_damage(), "some of its calls are damaged, so nothing was written");
+    let (Conversation { mut session, calls, .. }, mut bytes, mut bodies) =
+        (conversation, Vec::new(), 0);
+    for call in &calls {
+        let Some(traced) = &call.traced else { continue };
+        let mut request = log_labels(&session.info().name);
+        (request.keys.model, request.keys.call) = (traced.run.model.clone(), call.id.clone());
+        let mut response = request.clone();
+        request.keys.run = traced.tool.as_ref().map_or(&traced.run.trace, |tool| &tool.id).clone();
+        (response.role, response.keys.request) = ("response".into(), call.id.clone());
+        for (labels, body) in [(request, &call.request), (response, &call.response)] {
+            let Some(body) = body else { continue };
+            session.read(body, &mut bytes)?;
+            file.cut(&Body {
+                id: &format!("{}:{}", call.id, labels.role),
+                labels: &labels,
+                bytes: &bytes,
+            })?;
+            bodies += 1;
+        }
+    }
     Ok(bodies)
 }

@@ -5,14 +5,19 @@ use bodycut_store::{Session, SessionInfo};
 use serde_json::json;
 
 use super::Global;
+use crate::conversation::Conversation;
 use crate::output::{self, Report, parse_name, size, spell_name};
 use crate::sd_file::SdSession;
+use crate::traced;
 
 #[derive(clap::Args)]
 pub struct Ls {
-    /// List this session's bodies
+    /// List this session's bodies, or its model calls if it is traced
     #[arg(value_parser = parse_name)]
     session: Option<String>,
+    /// In a traced session, list every part of every run, by the id that `cat` takes
+    #[arg(long, requires = "session")]
+    all: bool,
 }
 
 impl Ls {
@@ -41,7 +46,15 @@ impl Ls {
                 }
                 list_sessions(&sessions, global.json)?;
             }
-            (None, Some(name)) => list_bodies(global.store(false)?.session(name)?, global.json)?,
+            (None, Some(name)) => {
+                let store = global.store(false)?;
+                let session = store.session(name)?;
+                match (session.info().is_traced, self.all) {
+                    (false, _) => list_bodies(session, global.json)?,
+                    (true, true) => list_parts(session, global.json)?,
+                    (true, false) => return list_calls(Conversation::open(session)?, global.json),
+                }
+            }
         }
         Ok(true)
     }
@@ -110,6 +123,59 @@ fn list_bodies(mut session: Session, json: bool) -> Result<()> {
         anyhow::Ok(report.row(&object, || {
             vec![id, role.clone(), body.len.to_string(), body.new_len.to_string()]
         })?)
+    })?;
+    Ok(report.flush()?)
+}
+
+fn list_calls(conversation: Conversation, json: bool) -> Result<bool> {
+    let headings =
+        ["CALL", "STARTED", "MODEL", ">TOKENS IN", ">OUT", "STATUS", ">REQUEST", ">RESPONSE"];
+    let mut report = Report::new(json, &headings);
+    let number = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
+    for facts in conversation.calls.iter().map(|call| call.facts()) {
+        let Some(run) = &facts.run else { continue };
+        report.row(&facts, || {
+            let (started, model) =
+                (run.started.clone().unwrap_or("-".into()), spell_name(&run.model));
+            let [input, output, request, response] = [
+                run.usage.input_tokens,
+                run.usage.output_tokens,
+                facts.request_bytes,
+                facts.response_bytes,
+            ]
+            .map(number);
+            vec![
+                facts.call.clone(),
+                started,
+                model,
+                input,
+                output,
+                run.status.into(),
+                request,
+                response,
+            ]
+        })?;
+    }
+    report.flush()?;
+    if !json {
+        output::say(format_args!(
+            "{}; `cat SESSION CALL:request` prints one, and --all lists the rest",
+            traced::WHOSE_VIEW
+        ));
+    }
+    Ok(conversation.report_damage())
+}
+
+fn list_parts(mut session: Session, json: bool) -> Result<()> {
+    let mut report = Report::new(json, &["ID", "KIND", ">BYTES"]);
+    session.for_each(|session, body| {
+        let kind = if body.labels.src.is_empty() { &body.labels.role } else { &body.labels.src };
+        traced::parts(session, &body)?.into_iter().try_for_each(|(id, len)| {
+            let id = spell_name(&id);
+            anyhow::Ok(report.row(&json!({"id": id, "kind": kind, "bytes": len}), || {
+                vec![id, kind.clone(), len.to_string()]
+            })?)
+        })
     })?;
     Ok(report.flush()?)
 }

@@ -3,8 +3,11 @@
 mod cat;
 mod conform;
 mod cut;
+mod diff;
 mod export;
+mod history;
 mod ls;
+mod serve;
 mod sim;
 mod upkeep;
 mod verify;
@@ -66,6 +69,12 @@ enum Command {
     Compact,
     /// Write a session as a SkyWalking .sd file
     Export(export::Export),
+    /// Receive LangChain traces as LangSmith would, and serve the page
+    Serve(serve::Serve),
+    /// Show what each call's prompt kept, lost and changed
+    History(history::History),
+    /// Compare a call's prompt with the one before it, or with any other
+    Diff(diff::Diff),
     /// Print a generated conversation as JSON Lines
     Sim(sim::Sim),
     /// Check a cutter against the reference; with no command, bodycut's own
@@ -83,6 +92,9 @@ impl Cli {
             Command::Rm(command) => command.run(global),
             Command::Compact => upkeep::compact(global),
             Command::Export(command) => command.run(global),
+            Command::Serve(command) => command.run(global),
+            Command::History(command) => command.run(global),
+            Command::Diff(command) => command.run(global),
             Command::Sim(command) => command.run(),
             Command::Conform(command) => command.run(global),
         }
@@ -128,6 +140,14 @@ impl Global {
         }
         Ok(store)
     }
+}
+
+/// The session that was named, or else all of the tenant's.
+fn chosen_sessions(store: &Store, name: Option<&String>) -> Result<Vec<String>> {
+    Ok(match name {
+        Some(name) => vec![name.clone()],
+        None => store.sessions()?.into_iter().map(|session| session.name).collect(),
+    })
 }
 
 /// Parses one of an enum's names, and lists them in the help.

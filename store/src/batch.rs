@@ -1,12 +1,14 @@
 //! Landing bodies within one commit.
 
+use std::sync::Arc;
+
 use bodycut_reference::pack::{checksum, content_hash};
 use foldhash::HashMap;
 
 use crate::cache::{Cache, OpenPool, Pool};
 use crate::catalog::id_number;
-use crate::sql::{Db, Holding, PoolId, SessionRow};
-use crate::{Body, BodyError, Error, Result};
+use crate::sql::{Db, Holding, PoolId, SessionId, SessionRow};
+use crate::{Body, BodyError, Error, Labels, Result};
 
 /// The session that a body goes to. It is made if it is not there.
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +17,8 @@ pub struct Target<'a> {
     pub session: &'a str,
     /// Sessions of one group share a pool. That suits short ones that repeat each other.
     pub group: Option<&'a str>,
-    /// Marks the session as written by the trace receiver.
+    /// Marks the session as written by the trace receiver, which [counts calls](Batch::count_call)
+    /// itself.
     pub is_traced: bool,
 }
 
@@ -55,6 +58,9 @@ pub struct Source {
     pub digest: u64,
 }
 
+/// The id, labels and bytes of a body from [`Batch::take_session`].
+pub type Taken = (String, Arc<Labels>, Vec<u8>);
+
 /// One commit in the making; see [`Store::write`](crate::Store::write).
 ///
 /// An [`Error::Body`] leaves the batch as it was, so other bodies can still be put.
@@ -65,6 +71,8 @@ pub struct Batch<'a> {
     /// The sessions met so far, by tenant and name.
     known: HashMap<String, HashMap<String, usize>>,
     sessions: Vec<Touched>,
+    /// The sessions to delete at the end.
+    taken: Vec<SessionId>,
     should_seal: bool,
 }
 
@@ -83,6 +91,7 @@ impl<'a> Batch<'a> {
             tenant: tenant.into(),
             known: HashMap::default(),
             sessions: Vec::new(),
+            taken: Vec::new(),
             should_seal: false,
         }
     }
@@ -162,6 +171,32 @@ impl<'a> Batch<'a> {
         self.db.set_route(&self.tenant, run, session.map(|session| self.sessions[session].row.id))
     }
 
+    /// Counts one more call in a traced session.
+    pub fn count_call(&mut self, session: &str) -> Result<()> {
+        let session = self.session_or_new(session)?;
+        let Touched { row, holdings, changed_from } = &mut self.sessions[session];
+        row.calls += 1;
+        changed_from.get_or_insert(holdings.len());
+        Ok(())
+    }
+
+    /// Removes a small session, and returns its bodies with their ids and labels. Its blocks are
+    /// erased by the next removal or compaction.
+    pub fn take_session(&mut self, name: &str) -> Result<Vec<Taken>> {
+        let Some(session) = self.session(name)? else { return Ok(Vec::new()) };
+        let (Touched { row, holdings, .. }, mut bodies) = (&self.sessions[session], Vec::new());
+        for holding in holdings.iter().filter(|_| !self.taken.contains(&row.id)) {
+            let pool = self.cache.pool(self.db, holding.pool)?;
+            for (place, entry) in pool.catalog().entries.clone().into_iter().enumerate() {
+                if let Some(entry) = entry.filter(|entry| entry.session == row.id) {
+                    bodies.push((entry.id, entry.labels, pool.read(self.db, place)?));
+                }
+            }
+        }
+        self.taken.push(row.id);
+        Ok(bodies)
+    }
+
     /// Says that nothing more is coming for these sessions, so that this commit seals them.
     pub fn seal(&mut self) {
         self.should_seal = true;
@@ -176,7 +211,7 @@ impl<'a> Batch<'a> {
                 self.db.set_holding(session.row.id, position, *holding)?;
             }
         }
-        Ok(())
+        if self.taken.is_empty() { Ok(()) } else { self.db.delete_sessions(&self.taken) }
     }
 
     fn land(&mut self, target: Target, body: &Body) -> Result<(&mut OpenPool, u64)> {
@@ -194,9 +229,9 @@ impl<'a> Batch<'a> {
         let position = holdings.len() - 1;
         holdings[position].records += 1;
         holdings[position].text_len += new_len;
-        changed_from.get_or_insert(position);
+        *changed_from = Some(changed_from.map_or(position, |first| first.min(position)));
         row.is_traced |= target.is_traced;
-        row.calls += u64::from(body.labels.role == "request");
+        row.calls += u64::from(body.labels.role == "request" && !target.is_traced);
         row.bodies += 1;
         row.wire += body.bytes.len() as u64;
         row.last_number = row.last_number.max(id_number(body.id).unwrap_or(0));

@@ -28,7 +28,7 @@ mod sql;
 
 use std::path::Path;
 
-pub use batch::{Appended, Batch, Put, Source, Target};
+pub use batch::{Appended, Batch, Put, Source, Taken, Target};
 pub use bodycut_reference::{Body, Error as BodyError, Labels};
 pub use error::{Error, Result};
 pub use recorder::{Capture, Counts, Recorder, RecorderOptions};

@@ -69,6 +69,24 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    /// How many of its bodies [`bodies`](Self::bodies) leaves out.
+    pub fn unreadable_records(&mut self) -> Result<u64> {
+        let mut readable = 0;
+        for pool in 0..self.holdings.len() {
+            let (session, count) = (self.id, self.holdings[pool].records);
+            readable += self
+                .pool(pool)?
+                .catalog
+                .entries
+                .iter()
+                .flatten()
+                .filter(|entry| entry.session == session)
+                .take(count)
+                .count();
+        }
+        Ok(self.info.bodies.saturating_sub(readable as u64))
+    }
+
     /// The body called `id`.
     pub fn find(&mut self, id: &str) -> Result<BodyInfo> {
         for pool in (0..self.holdings.len()).rev() {
@@ -76,7 +94,7 @@ impl<'a> Session<'a> {
                 return Ok(body);
             }
         }
-        if self.bodies()?.len() as u64 != self.info.bodies {
+        if self.unreadable_records()? > 0 {
             return Err(BodyError::damaged_body(
                 id,
                 "it may be among the records that cannot be read",

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use bodycut_sim::{Settings, Strategy, Window};
 use serde_json::Value;
 
+use crate::rig::server::{Request, Served};
+
 pub struct Shell(tempfile::TempDir);
 
 pub struct Ran {
@@ -48,6 +50,27 @@ impl Shell {
         command.current_dir(self.0.path()).env_remove("BODYCUT_STORE");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
+    }
+
+    /// Starts `serve` with more `options`, if any.
+    pub fn serve(&self, options: &str) -> Served {
+        Served::start(self.command(format!("serve {options}").trim()))
+    }
+
+    /// Sends `requests` to a server of its own, which must accept them all, and stops it.
+    pub fn deliver<'a>(&self, options: &str, requests: impl IntoIterator<Item = &'a Request>) {
+        let server = self.serve(options);
+        let mut client = server.client();
+        for request in requests {
+            let reply = client.send(request).unwrap();
+            assert!(
+                matches!(reply.status, 200..=202),
+                "{}: {}",
+                request.line,
+                String::from_utf8_lossy(&reply.body)
+            );
+        }
+        server.stop();
     }
 
     pub fn run(&self, line: &str) -> Ran {
@@ -132,6 +155,11 @@ pub fn log(seed: u64, calls: usize) -> Vec<u8> {
         .flat_map(|call| [call.body, b"\n".into()])
         .collect::<Vec<_>>()
         .concat()
+}
+
+/// A short conversation.
+pub fn rounds(rounds: usize) -> Settings {
+    Settings { max_rounds: Some(rounds), ..Settings::new(Window(32_000), Strategy::Trim) }
 }
 
 /// One member of each object.

@@ -14,7 +14,7 @@ pub struct SessionInfo {
     pub name: String,
     /// Whether the trace receiver wrote to it.
     pub is_traced: bool,
-    /// How many of its bodies have the role `request`.
+    /// How many model calls it has: in a log, its bodies with the role `request`.
     pub calls: u64,
     /// How many bodies it has.
     pub bodies: u64,

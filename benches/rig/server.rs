@@ -1,0 +1,145 @@
+//! The real binary on a loopback port, and an HTTP client plain enough to misbehave.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+pub struct Served {
+    pub child: Child,
+    /// `127.0.0.1:PORT`.
+    pub address: String,
+    /// Empty with `--keys`.
+    pub token: String,
+    log: BufReader<ChildStderr>,
+}
+
+impl Served {
+    /// Starts a `bodycut serve` command on a free port.
+    pub fn start(mut command: Command) -> Self {
+        let mut child =
+            command.args(["--listen", "127.0.0.1:0"]).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut log, mut greeting) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        while !greeting.contains("read it at") {
+            assert!(log.read_line(&mut greeting).unwrap() > 0, "the server ended: {greeting}");
+        }
+        let word_after = |text| {
+            greeting
+                .split_once(text)
+                .and_then(|(_, rest)| rest.split_whitespace().next())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        Self {
+            address: word_after("listening on http://"),
+            token: word_after("token="),
+            child,
+            log,
+        }
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(&self.address).unwrap()
+    }
+
+    pub fn terminate(&self) {
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -TERM {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    /// Sends SIGTERM, asserts a clean exit, and returns the rest of its log.
+    pub fn stop(mut self) -> String {
+        self.terminate();
+        let log = io::read_to_string(&mut self.log).unwrap();
+        assert!(self.child.wait().unwrap().success(), "{log}");
+        log
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// The method and the path.
+    pub line: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    pub fn new(line: &str, body: impl Into<Vec<u8>>) -> Self {
+        Self { line: line.into(), headers: Vec::new(), body: body.into() }
+    }
+
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// All that comes before the body. `Host` and `Content-Length` are added unless they are given.
+    pub fn head(&self) -> String {
+        let has = |names: &[&str]| self.headers.iter().any(|(name, _)| names.contains(&&**name));
+        let mut head = format!("{} HTTP/1.1\r\n", self.line);
+        head.extend((!has(&["host"])).then_some("host: localhost\r\n"));
+        head.extend(
+            (!has(&["content-length", "transfer-encoding"]))
+                .then(|| format!("content-length: {}\r\n", self.body.len())),
+        );
+        head.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+        head + "\r\n"
+    }
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub retry_after: Option<String>,
+    pub body: Vec<u8>,
+}
+
+/// One connection, kept alive.
+pub struct Client(pub BufReader<TcpStream>);
+
+impl Client {
+    pub fn connect(address: &str) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    pub fn send(&mut self, request: &Request) -> io::Result<Reply> {
+        self.0.get_mut().write_all(request.head().as_bytes())?;
+        self.0.get_mut().write_all(&request.body)?;
+        self.reply()
+    }
+
+    pub fn reply(&mut self) -> io::Result<Reply> {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            if self.0.read_until(b'\n', &mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut response = httparse::Response::new(&mut headers);
+        response.parse(&head).map_err(io::Error::other)?;
+        let header = |name| {
+            response
+                .headers
+                .iter()
+                .find(|header| header.name == name)
+                .map(|header| String::from_utf8_lossy(header.value).into_owned())
+        };
+        let mut body = vec![0; header("content-length").map_or(0, |len| len.parse().unwrap())];
+        self.0.read_exact(&mut body)?;
+        Ok(Reply { status: response.code.unwrap(), retry_after: header("retry-after"), body })
+    }
+}

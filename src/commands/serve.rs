@@ -1,0 +1,52 @@
+//! `bodycut serve`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use bodycut_store::DEFAULT_TENANT;
+
+use super::Global;
+use crate::serve::{self, Access, Settings};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The address. Any but loopback needs --keys; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:1984", value_parser = address)]
+    listen: SocketAddr,
+    /// A file with a key and its tenant's name on each line
+    #[arg(long, value_name = "FILE", conflicts_with = "tenant")]
+    keys: Option<PathBuf>,
+    /// Keep only the shape of runs: ids, times, model, tokens and sizes
+    #[arg(long)]
+    no_bodies: bool,
+    /// Refuse a key's writes beyond this many a second. Clients drop what is refused for long
+    #[arg(long, value_name = "N", requires = "keys", value_parser = clap::value_parser!(u32).range(1..))]
+    rate_limit: Option<u32>,
+}
+
+fn address(text: &str) -> std::io::Result<SocketAddr> {
+    text.to_socket_addrs()?.min().ok_or(std::io::ErrorKind::NotFound.into())
+}
+
+impl Serve {
+    pub fn run(self, global: &Global) -> Result<bool> {
+        let access = match &self.keys {
+            Some(path) => Access::from_keys_file(path, self.rate_limit)
+                .with_context(|| format!("cannot use the keys in {path:?}"))?,
+            None => {
+                ensure!(
+                    self.listen.ip().is_loopback(),
+                    "{} is not a loopback address, so it needs --keys",
+                    self.listen
+                );
+                Access::open(global.tenant.as_deref().unwrap_or(DEFAULT_TENANT))?
+            }
+        };
+        let listener = std::net::TcpListener::bind(self.listen)
+            .with_context(|| format!("cannot listen on {}", self.listen))?;
+        let settings =
+            Settings { access, store_path: global.store.clone(), keeps_content: !self.no_bodies };
+        serve::run(listener, global.whole_store(true)?, settings).map(|()| true)
+    }
+}
