@@ -3,6 +3,7 @@
 //! `BODYCUT_1M=1` adds the 1M conversations. `BODYCUT_ADAPTER="python3 adapter.py"` adds a program
 //! that speaks the conformance protocol. Logs in `../shared/logs` join in if they are there.
 
+#[allow(dead_code, reason = "the cost benchmark uses the rest")]
 mod field;
 
 use std::cell::{LazyCell, OnceCell};

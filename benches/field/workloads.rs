@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use bodycut_sim::{Habit, Settings, Shape, Strategy, Window};
+use bodycut_sim::{Generator, Habit, Settings, Shape, Strategy, Window};
 use strum::VariantArray;
 
 pub type Bodies = [Vec<u8>];
@@ -62,6 +62,17 @@ impl Workload {
             Some(Self { name, source: Source::Log(path) })
         }));
         all
+    }
+
+    /// The size target is over the published workloads from 32K up, and logs over 5 MB.
+    pub fn counts_for_size(&self, wire: u64) -> bool {
+        match &self.source {
+            Source::Simulated(settings) => {
+                settings.generator == Generator::Go && settings.window >= Window(32_000)
+            }
+            Source::Flattened(_) => false,
+            Source::Log(_) => wire > 5_000_000,
+        }
     }
 
     pub fn bodies(&self) -> Vec<Vec<u8>> {

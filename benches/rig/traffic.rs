@@ -93,8 +93,8 @@ pub enum Transport {
 impl Transport {
     pub const ALL: [Self; 5] = [Self::Multipart, Self::Zstd, Self::Gzip, Self::Batch, Self::Single];
 
-    /// The requests that carry `operations`, each with its length before compression.
-    pub fn requests(self, operations: &[Operation]) -> Vec<(Request, usize)> {
+    /// The requests that carry `operations`.
+    pub fn requests(self, operations: &[Operation]) -> Vec<Request> {
         let plain = match self {
             Self::Multipart | Self::Zstd | Self::Gzip => vec![multipart(operations)],
             Self::Batch => {
@@ -123,11 +123,7 @@ impl Transport {
                 operations.iter().map(|op| Request::new(&line(op), op.object())).collect()
             }
         };
-        plain
-            .into_iter()
-            .map(|request| (request.body.len(), request))
-            .map(|(len, request)| (self.compress(request), len))
-            .collect()
+        plain.into_iter().map(|request| self.compress(request)).collect()
     }
 
     fn compress(self, request: Request) -> Request {

@@ -7,7 +7,7 @@ use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Body, Bytes, Cutter, Digest, Outcome, sd};
 use bodycut_sim::kit::{InProcess, Level, Script, Step, Subject, judge};
 use bodycut_trace::Run;
-use bodycut_trace::diff::Diff;
+use bodycut_trace::diff::{Detail, Diff};
 use bodycut_trace::history::Counts;
 use bodycut_trace::prompt::{Parser, Prompt, Text, answer};
 use bodycut_trace::wire::{self, Arrival, Route};
@@ -142,7 +142,7 @@ pub fn request_decoder(data: &[u8]) {
     }
     let prompts: Vec<_> = prompts.iter().flatten().collect();
     for (before, after) in prompts.iter().zip(prompts.iter().skip(1)) {
-        let diff = Diff::new(before, after);
+        let diff = Diff::new(before, after, Detail::Brief);
         let Counts { kept, dropped, changed, added } = diff.counts();
         assert_eq!(
             [kept + changed + dropped, kept + changed + added],

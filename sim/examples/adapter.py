@@ -13,6 +13,7 @@ import os
 import re
 import sys
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 Json = dict[str, Any]
@@ -21,7 +22,7 @@ MAX_DEPTH = 32
 TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[^\s"{}\[\],:]+|\S')
 
 
-class Refusal(Exception):
+class RefusedError(Exception):
     """Its one argument is the protocol's word for the kind of error."""
 
 
@@ -41,8 +42,7 @@ def raw_data(line: str) -> dict[int, bytes]:
     """Each part's `data` as it stands in the line, which a JSON parser would respell."""
     path: list[Any] = []  # the key or index within each open container
     found, start = {}, 0
-    tokens = list(TOKEN.finditer(line))
-    for token, following in zip(tokens, tokens[1:]):
+    for token, following in pairwise(TOKEN.finditer(line)):
         text = token.group()
         if text in "{[":
             path.append(0 if text == "[" else "")
@@ -68,10 +68,10 @@ class Session:
     def cut(self, id: str, role: str, src: str, body: bytes) -> Json:
         if id in self.held:
             if self.held[id].digest != sha256(body):
-                raise Refusal("conflict")
+                raise RefusedError("conflict")
             return {"repeat": True}
         if len(body) > MAX_BODY or not id:
-            raise Refusal("too_large" if id else "empty_id")
+            raise RefusedError("too_large" if id else "empty_id")
         segments: list[Json] = []
         depth = shared = 0
         last_id, last = next(reversed(self.held.items()), ("", None))
@@ -96,7 +96,7 @@ class Session:
         *parts, last = record["parts"]
         id, manifest = record["id"], last["data"]
         if not id or manifest["schema"] != "provider_body/1":
-            raise Refusal("damaged")
+            raise RefusedError("damaged")
         values = [self.part_value(part, raw.get(index)) for index, part in enumerate(parts)]
         spans = [self.span(segment, values) for segment in manifest.get("segments") or []]
         held = Held(manifest["sha256"], manifest["bytes"], manifest["depth"], "damaged")
@@ -107,10 +107,10 @@ class Session:
             held.body = body if sha256(body) == held.digest else "damaged"
         if id in self.held:
             if self.held[id].digest != held.digest:
-                raise Refusal("conflict")
+                raise RefusedError("conflict")
             return {"repeat": True}
         self.held[id] = held
-        for part, value in zip(parts, values):
+        for part, value in zip(parts, values, strict=True):
             if part["k"] == "data":
                 digest = sha256(value) if isinstance(value, bytes) else part["sha256"]
                 self.pieces.setdefault(digest, value)
@@ -138,7 +138,7 @@ class Session:
     def rebuild(self, id: str) -> Json:
         body = self.held[id].body if id in self.held else "not_found"
         if isinstance(body, str):
-            raise Refusal(body)
+            raise RefusedError(body)
         return {"body_b64": base64.b64encode(body).decode()}
 
 
@@ -151,7 +151,7 @@ def answer(session: Session, request: Json) -> Json:
     try:
         return session.add(base64.b64decode(request["record_b64"]).decode())
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Refusal("damaged") from error
+        raise RefusedError("damaged") from error
 
 
 def main() -> None:
@@ -164,7 +164,7 @@ def main() -> None:
         else:
             try:
                 reply = answer(session, request)
-            except Refusal as refusal:
+            except RefusedError as refusal:
                 reply = {"error": refusal.args[0]}
         print(json.dumps(reply), flush=True)
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use bodycut_trace::diff::{Break, Change};
+use bodycut_trace::diff::{Break, Change, Detail};
 use bodycut_trace::history::{Counts, Fate};
 use bodycut_trace::prompt::Parser;
 use serde_json::json;
@@ -58,13 +58,12 @@ impl Diff {
             })
         };
         let (before, after) = (prompt(earlier, &names[0])?, prompt(later, &names[1])?);
-        let diff = bodycut_trace::diff::Diff::new(&before, &after);
-        let mut changes = diff.changes().map(|mut change| {
-            if !self.full && !global.json {
-                change.abridge(if change.fate == Fate::Dropped { 2 } else { 12 }, 400);
-            }
-            change
-        });
+        let diff = bodycut_trace::diff::Diff::new(
+            &before,
+            &after,
+            if self.full || global.json { Detail::Full } else { Detail::Brief },
+        );
+        let mut changes = diff.changes();
 
         let mut out = std::io::BufWriter::new(anstream::stdout().lock());
         if global.json {

@@ -162,14 +162,15 @@ impl Splitter {
             self.value.next(&self.buffer[..self.filled], &mut taken, &mut self.searched)
         {
             self.ended += 1;
-            // In JSON a raw carriage return can only be part of a line end.
+            // In JSON a raw carriage return can only be a line end, or the start of one.
             let mut end = range.end;
             if memchr::memchr(b'\r', &self.buffer[range.clone()]).is_some() {
-                let kept: Vec<u8> = self.buffer[range.clone()]
-                    .iter()
-                    .copied()
-                    .filter(|&byte| byte != b'\r')
-                    .collect();
+                let mut kept = self.buffer[range.clone()].to_vec();
+                kept.dedup_by(|later, earlier| {
+                    (*earlier, *later) == (b'\r', b'\n')
+                        && std::mem::replace(earlier, b'\n') == b'\r'
+                });
+                kept.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
                 end = range.start + kept.len();
                 self.buffer[range.start..end].copy_from_slice(&kept);
             }

@@ -2,8 +2,8 @@
 
 use bodycut_store::{BodyError, Error, Result, SessionInfo};
 use bodycut_trace::Json;
-use bodycut_trace::diff::Diff;
-use bodycut_trace::history::{Fate, Relation};
+use bodycut_trace::diff::{Detail, Diff};
+use bodycut_trace::history::Relation;
 use bodycut_trace::prompt::{Message, Parser, answer};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -216,12 +216,8 @@ pub fn diff(reader: &Reader, params: &Params) -> Result<Value, Error> {
     let (Some(before), Some(after)) = (before, conversation.prompt(&mut parser, call)?) else {
         return Ok(Value::Null);
     };
-    let diff = Diff::new(&before, &after);
-    let page =
-        diff.changes().skip(params.from.unwrap_or(0)).take(CHANGES_PER_PAGE).map(|mut change| {
-            change.abridge(if change.fate == Fate::Dropped { 3 } else { 40 }, 1000);
-            change
-        });
+    let diff = Diff::new(&before, &after, Detail::Brief);
+    let page = diff.changes().skip(params.from.unwrap_or(0)).take(CHANGES_PER_PAGE);
     Ok(
         json!({"against": against, "counts": diff.counts(), "break": diff.cache_break(), "total": diff.change_count(), "items": page.collect::<Vec<_>>()}),
     )

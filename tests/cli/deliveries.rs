@@ -56,10 +56,8 @@ fn no_schedule_of_deliveries_changes_the_outcome() {
         }
         let transports = [Transport::Multipart, Transport::Batch, Transport::Single];
         let batches = operations.chunks(1 + rng.below(9));
-        let requests: Vec<_> = batches
-            .flat_map(|batch| rng.pick(&transports).requests(batch))
-            .map(|(request, _)| request)
-            .collect();
+        let requests: Vec<_> =
+            batches.flat_map(|batch| rng.pick(&transports).requests(batch)).collect();
 
         let (calm, stormy) = (Shell::new(), Shell::new());
         let open = |shell: &Shell| Store::open(shell.path("bodycut.db")).unwrap();

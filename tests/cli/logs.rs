@@ -107,6 +107,19 @@ fn pretty_values_in_a_row_are_bodies() {
 }
 
 #[test]
+fn line_ends_within_a_pretty_element_are_framing() {
+    let shell = Shell::new();
+    for (name, line_end) in [("unix", "\n"), ("windows", "\r\n"), ("old-mac", "\r")] {
+        shell.write(
+            &format!("{name}.json"),
+            "[\n{\n\n\"a\": \"\\r\"\n}\n]\n".replace('\n', line_end),
+        );
+        shell.ok(&format!("cut {name}.json"));
+        assert_eq!(shell.text(&format!("cat {name} 1")), "{\n\n\"a\": \"\\r\"\n}");
+    }
+}
+
+#[test]
 fn a_line_that_is_not_json_is_kept_whole_and_counted() {
     let (shell, text) = (Shell::new(), "[INFO] start\n{\"a\":1}\n{\"a\":}\n[1]\n");
     shell.write("a.log", text);

@@ -22,12 +22,8 @@ fn every_transport_lands_the_same_bytes() {
         .iter()
         .flat_map(|call| [&call.body, &b"\n"[..], call.response.as_ref().unwrap(), b"\n"].concat())
         .collect();
-    let mut forms: Vec<Vec<_>> = Transport::ALL
-        .iter()
-        .map(|transport| {
-            transport.requests(&operations).into_iter().map(|(request, _)| request).collect()
-        })
-        .collect();
+    let mut forms: Vec<Vec<_>> =
+        Transport::ALL.iter().map(|transport| transport.requests(&operations)).collect();
     let whole = multipart(&operations);
     let chunks =
         whole.body.chunks(1000).chain([&b""[..]]).flat_map(|chunk| {

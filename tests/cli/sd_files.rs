@@ -24,13 +24,13 @@ fn the_real_log_comes_back_byte_for_byte_from_both_formats() {
     let shell = Shell::new();
     let original = zstd::decode_all(std::fs::File::open(repository(CORPUS_LOG)).unwrap()).unwrap();
     for store in ["bodycut.db", "out.sd"] {
-        assert_eq!(shell.json(&format!("-s {store} cut @{CORPUS_LOG}"))[0]["calls"], 60);
+        let report = shell.json(&format!("-s {store} cut @{CORPUS_LOG} --verify"));
+        assert_eq!([&report[0]["calls"], &report[1]["bodies"]], [60, 60]);
         assert!(shell.ok(&format!("-s {store} cat")) == original);
         assert!(
             shell.ok(&format!("-s {store} cat langchain-agent 3"))
                 == original.split(|&byte| byte == b'\n').nth(2).unwrap()
         );
-        assert_eq!(shell.json(&format!("-s {store} verify"))[0]["bodies"], 60);
     }
     shell.ok("export langchain-agent exported.sd");
     let records = |name| sd::File::parse(name, shell.read(name).into()).unwrap().records;

@@ -1,23 +1,35 @@
 //! What changed between two prompts, and where a provider's cache stops matching.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
 use crate::Json;
-use crate::history::{Alignment, Counts, Fate};
+use crate::history::{Alignment, Counts, Fate, Run};
 use crate::prompt::{Message, Prompt};
 
-/// How much of a long line is shown on each side of its first difference, in bytes.
+/// How much of a long line is shown before its first difference, in bytes.
 const LINE_CONTEXT: usize = 160;
+/// A brief change has so many lines of each sign, of so many bytes.
+const BRIEF_LINES: usize = 16;
+const BRIEF_WIDTH: usize = 600;
 
 /// The differences between two prompts of the same [`Parser`](crate::prompt::Parser).
 pub struct Diff<'a> {
     before: &'a Prompt,
     after: &'a Prompt,
     alignment: Alignment,
+    detail: Detail,
+}
+
+/// How much text the changes hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// Long messages are cut short, and messages dropped together are one change.
+    Brief,
+    /// All of it.
+    Full,
 }
 
 /// One parameter, tool or message that differs, or a run of messages that do not.
@@ -27,7 +39,7 @@ pub struct Change {
     pub fate: Fate,
     /// Where it is: in the later prompt, unless it was dropped.
     pub path: String,
-    /// A message's role, a tool's name, or for kept messages their number.
+    /// A message's role, a tool's name, or for a run of messages their number.
     pub title: String,
     /// Its text, or just the lines around what changed.
     pub lines: Vec<Line>,
@@ -59,8 +71,8 @@ pub struct Break {
 
 impl<'a> Diff<'a> {
     /// Lines the two up. Messages are decoded only as [`changes`](Self::changes) reaches them.
-    pub fn new(before: &'a Prompt, after: &'a Prompt) -> Self {
-        Self { before, after, alignment: Alignment::new(&before.outline, &after.outline) }
+    pub fn new(before: &'a Prompt, after: &'a Prompt, detail: Detail) -> Self {
+        Self { before, after, detail, alignment: Alignment::new(&before.outline, &after.outline) }
     }
 
     /// What became of the messages.
@@ -70,52 +82,90 @@ impl<'a> Diff<'a> {
 
     /// How many [`changes`](Self::changes) there are.
     pub fn change_count(&self) -> usize {
-        let (before, after) = (self.before, self.after);
-        let named = named_changes(&before.parameters, &after.parameters)
-            .chain(named_changes(&before.tools, &after.tools));
-        named.count() + self.alignment.runs.iter().map(changes_in).sum::<usize>()
+        self.setting_changes().count()
+            + self.alignment.runs.iter().map(|run| self.changes_in(run)).sum::<usize>()
     }
 
     /// Parameters, then tools, then messages.
     pub fn changes(&self) -> impl Iterator<Item = Change> {
+        let messages = self.alignment.runs.iter().flat_map(move |run| {
+            (0..self.changes_in(run)).map(move |nth| self.message_change(run, nth))
+        });
+        self.setting_changes().chain(messages).map(|mut change| {
+            if self.detail == Detail::Brief {
+                change.abridge();
+            }
+            change
+        })
+    }
+
+    fn setting_changes(&self) -> impl Iterator<Item = Change> {
         let (before, after) = (self.before, self.after);
         let parameters = named_changes(&before.parameters, &after.parameters).map(|change| {
             Change { path: change.title.clone(), title: "parameter".into(), ..change }
         });
-        let tools = named_changes(&before.tools, &after.tools)
-            .map(|change| Change { path: "tools".into(), ..change });
-        let messages = self.alignment.runs.iter().flat_map(move |run @ (fate, old, new)| {
-            (0..changes_in(run)).map(move |nth| {
-                if *fate == Fate::Kept {
-                    return Change {
-                        fate: *fate,
-                        path: after.outline.path(new.start),
-                        title: new.len().to_string(),
-                        lines: Vec::new(),
-                    };
-                }
-                let (old, new) = (old.clone().nth(nth), new.clone().nth(nth));
-                let path = new.map_or_else(
-                    || before.outline.path(old.unwrap_or_default()),
-                    |index| after.outline.path(index),
-                );
-                let (old, new) =
-                    (old.map(|index| before.message(index)), new.map(|index| after.message(index)));
-                let mut roles: Vec<_> =
-                    [&old, &new].into_iter().flatten().map(|message| &*message.role).collect();
-                roles.dedup();
-                Change {
-                    fate: *fate,
-                    path,
-                    title: roles.join(" → "),
-                    lines: lines(
-                        old.as_ref().map(render).as_deref(),
-                        new.as_ref().map(render).as_deref(),
-                    ),
-                }
-            })
-        });
-        parameters.chain(tools).chain(messages)
+        parameters.chain(
+            named_changes(&before.tools, &after.tools)
+                .map(|change| Change { path: "tools".into(), ..change }),
+        )
+    }
+
+    fn is_one_change(&self, fate: Fate) -> bool {
+        fate == Fate::Kept || fate == Fate::Dropped && self.detail == Detail::Brief
+    }
+
+    fn changes_in(&self, (fate, old, new): &Run) -> usize {
+        if self.is_one_change(*fate) { 1 } else { old.len().max(new.len()) }
+    }
+
+    fn message_change(&self, (fate, old, new): &Run, nth: usize) -> Change {
+        let (fate, before, after) = (*fate, self.before, self.after);
+        let path = if new.is_empty() {
+            before.outline.path(old.start + nth)
+        } else {
+            after.outline.path(new.start + nth)
+        };
+        if self.is_one_change(fate) {
+            let listed = old
+                .clone()
+                .take(if fate == Fate::Kept { 0 } else { BRIEF_LINES / 2 })
+                .map(|index| before.message(index))
+                .map(|message| {
+                    let text = render(&message);
+                    Line {
+                        sign: '-',
+                        text: format!(
+                            "{}: {}",
+                            message.role,
+                            text[..text.floor_char_boundary(100)].replace('\n', " ")
+                        ),
+                    }
+                });
+            let mut lines: Vec<_> = listed.collect();
+            lines.extend(
+                (fate == Fate::Dropped && old.len() > lines.len())
+                    .then(|| Line { sign: ' ', text: "…".into() }),
+            );
+            return Change {
+                fate,
+                path,
+                title: format!("{} message{}", old.len(), if old.len() == 1 { "" } else { "s" }),
+                lines,
+            };
+        }
+        let (old, new) = (
+            old.clone().nth(nth).map(|index| before.message(index)),
+            new.clone().nth(nth).map(|index| after.message(index)),
+        );
+        let mut roles: Vec<_> =
+            [&old, &new].into_iter().flatten().map(|message| &*message.role).collect();
+        roles.dedup();
+        Change {
+            fate,
+            path,
+            title: roles.join(" → "),
+            lines: lines(old.as_ref().map(render).as_deref(), new.as_ref().map(render).as_deref()),
+        }
     }
 
     /// `None` if the later prompt only adds to the earlier one. Providers cache per model, and in
@@ -183,10 +233,6 @@ impl<'a> Diff<'a> {
         );
         Some(found)
     }
-}
-
-fn changes_in((fate, old, new): &(Fate, Range<usize>, Range<usize>)) -> usize {
-    if *fate == Fate::Kept { 1 } else { old.len().max(new.len()) }
 }
 
 fn common_front(a: &str, b: &str) -> usize {
@@ -305,21 +351,16 @@ fn lines(old: Option<&str>, new: Option<&str>) -> Vec<Line> {
 }
 
 impl Change {
-    /// Cuts it down to `most` lines of about `width` bytes, and says how much is left out.
-    pub fn abridge(&mut self, most: usize, width: usize) {
-        let left_out = self.lines.len().saturating_sub(most);
-        // A changed message keeps its first lines of each sign.
-        let (mut counts, share) =
-            ([0; 3], if self.fate == Fate::Changed { most.div_ceil(2) } else { most });
-        let before = self.lines.len();
+    /// Keeps the first lines of each sign, and says how much is left out.
+    fn abridge(&mut self) {
+        let (mut counts, before) = ([0; 3], self.lines.len());
         self.lines.retain(|line| {
             let count = &mut counts[" -+".find(line.sign).unwrap_or(0)];
             *count += 1;
-            left_out == 0 || *count <= share
+            *count <= BRIEF_LINES
         });
-        for line in self.lines.iter_mut().filter(|line| line.text.len() > width) {
-            let more = line.text.len() - line.text.floor_char_boundary(width);
-            line.text.truncate(line.text.len() - more);
+        for line in self.lines.iter_mut().filter(|line| line.text.len() > BRIEF_WIDTH) {
+            let more = line.text.split_off(line.text.floor_char_boundary(BRIEF_WIDTH)).len();
             line.text += &format!("… ({more} more bytes)");
         }
         let left_out = before - self.lines.len();

@@ -155,8 +155,9 @@ impl<'a> Json<'a> {
                 (self.elements().map(|value| (None, value)).collect(), ['[', ']'])
             }
             _ => {
-                return out
-                    .push_str(&self.string().map_or_else(|| escaped(self.0), |text| quoted(&text)));
+                return out.push_str(
+                    &self.string().map_or_else(|| escaped(self.0), |text| quoted(&text)),
+                );
             }
         };
         let new_line = |out: &mut String, depth: usize| {

@@ -2,7 +2,7 @@
 
 use bodycut_sim::{Habit, Settings, Shape, Strategy, Window};
 use bodycut_trace::Json;
-use bodycut_trace::diff::Diff;
+use bodycut_trace::diff::{Detail, Diff};
 use bodycut_trace::prompt::{Parser, Prompt, Text, answer, is_response};
 use serde_json::{Value, json};
 
@@ -159,7 +159,7 @@ fn the_first_place_that_breaks_the_cache_is_named() {
         edit(&mut edited);
         let (before, after) =
             (prompt(&mut parser, &base.to_string()), prompt(&mut parser, &edited.to_string()));
-        let diff = Diff::new(&before, &after);
+        let diff = Diff::new(&before, &after, Detail::Brief);
         let found = diff.cache_break();
         assert_eq!(
             found.as_ref().map(|found| (&*found.path, found.offset, found.messages_after)),
@@ -187,9 +187,8 @@ fn a_change_deep_in_a_long_line_stays_in_view() {
             &json!({"messages": [format!("{0}{word}{0}", "é".repeat(5000))]}).to_string(),
         )
     });
-    let mut change = Diff::new(&before, &after).changes().next().unwrap();
-    change.abridge(10, 400);
+    let change = Diff::new(&before, &after, Detail::Brief).changes().next().unwrap();
     assert!(
-        matches!(&change.lines[..], [old, new] if old.sign == '-' && old.text.contains("old") && new.text.contains("new") && new.text.len() < 450)
+        matches!(&change.lines[..], [old, new] if old.sign == '-' && old.text.contains("old") && new.text.contains("new") && new.text.len() < 650)
     );
 }

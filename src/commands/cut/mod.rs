@@ -24,6 +24,9 @@ pub struct Cut {
     /// Land everything in this session, instead of one named after each input
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     session: Option<String>,
+    /// Then rebuild and check everything, as `verify` does
+    #[arg(long)]
+    verify: bool,
 }
 
 impl Cut {
@@ -43,7 +46,7 @@ impl Cut {
                 print(to_store::cut(&mut store, input, self.session.as_deref())?).ok();
             }
         }
-        Ok(is_well)
+        Ok((!self.verify || super::verify::run(global)?) && is_well)
     }
 }
 

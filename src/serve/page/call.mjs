@@ -1,6 +1,6 @@
 // One call: its messages, its answer, what changed, and its exact bytes.
 
-import { FRAMEWORK_VIEW, badge, button, count, el, figures, href, load, number, paged, request, short, size, streamName, time } from "./common.mjs";
+import { FRAMEWORK_VIEW, badge, button, callName, count, el, figures, href, load, number, paged, request, short, size, streamName, time } from "./common.mjs";
 
 /** @typedef {{text: string, more: number}} Preview */
 /** @typedef {{role: string, blocks: {kind: string, name: string, preview: Preview}[]}} Message */
@@ -95,7 +95,7 @@ function settingsTab({ tools, parameters }) {
 
 /** @param {Change} change */
 function changeCard({ fate, path, title, lines }) {
-  if (fate === "kept") return el("p.gap.soft", {}, `${count(Number(title), "message")} unchanged`);
+  if (fate === "kept") return el("p.gap.soft", {}, `${title} unchanged`);
   const tone = (/** @type {string} */ sign) => (sign === "+" ? "added" : sign === "-" ? "dropped" : "");
   return el(
     `article.card.message.${fate}`,
@@ -154,7 +154,7 @@ export async function callView(session, id, tab = "messages", against = undefine
     el(
       "div.bar",
       {},
-      el("h1", {}, `Call ${row.number}`),
+      el("h1", {}, callName(row)),
       badge(row.relation),
       row.status && row.status !== "ok" && badge(row.status),
       step(row.previous, "← Previous"),

@@ -148,8 +148,11 @@ export const time = (iso) => new Date(iso).toLocaleString("sv");
 /** The end of a long id, which is where run ids differ. @param {string} id */
 export const short = (id) => (id.length > 16 ? `…${id.slice(-8)}` : id);
 
+/** A run's id is long, so a traced call goes by its number. @param {Row} row */
+export const callName = (row) => `Call ${row.status ? row.number : short(row.call)}`;
+
 /** @param {Row} row */
 export function streamName({ stream, tool, status }) {
-  if (!status) return `from ${short(stream)}`;
+  if (!status) return short(stream);
   return stream.startsWith("tool:") ? `tool ${tool}` : stream.split(":")[0];
 }

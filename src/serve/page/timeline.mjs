@@ -1,6 +1,6 @@
 // One session: a chart of prompt size, and its calls by stream.
 
-import { FRAMEWORK_VIEW, badge, el, figures, href, load, number, paged, saved, short, size, streamName, table, time } from "./common.mjs";
+import { FRAMEWORK_VIEW, badge, callName, el, figures, href, load, number, paged, saved, short, size, streamName, table, time } from "./common.mjs";
 
 /** @typedef {import("./common.mjs").Row} Row */
 /** @typedef {[number: number, bytes: number | null, relation: string, stream: string, call: string]} Point */
@@ -34,8 +34,8 @@ function chart(session, { points, total }) {
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "Prompt size by call" },
     ticks.map((bytes) => el("line.grid", { x1: LEFT, x2: WIDTH, y1: y(bytes), y2: y(bytes) })),
     ticks.map((bytes) => el("text", { x: LEFT - 8, y: y(bytes) + 4, "text-anchor": "end" }, size(bytes))),
-    el("text", { x: LEFT, y: HEIGHT - 6 }, "call 1"),
-    el("text", { x: WIDTH, y: HEIGHT - 6, "text-anchor": "end" }, `call ${number(total)}`),
+    el("text", { x: LEFT, y: HEIGHT - 6 }, "first call"),
+    el("text", { x: WIDTH, y: HEIGHT - 6, "text-anchor": "end" }, "last call"),
     el("path.area", { d: `M${x(main[0]?.[0] ?? 1)},${y(0)} L${line} V${y(0)} Z` }),
     el("path.size", { d: `M${line}` }),
     others.flat().map(([place, bytes]) => el("circle.other", { cx: x(place), cy: y(bytes), r: 2.5 })),
@@ -45,7 +45,7 @@ function chart(session, { points, total }) {
       el(
         "svg:a",
         { href: href({ session, id, tab: "diff" }), tabindex: -1 },
-        el("title", {}, `call ${place}: ${size(bytes)}, ${relation}`),
+        el("title", {}, `call ${short(id)}: ${size(bytes)}, ${relation}`),
         el("rect.target", { x: x(place) - width / 2, width, y: TOP, height: y(0) - TOP }),
       ),
     ),
@@ -59,7 +59,7 @@ function row(session, call) {
   return el(
     "tr",
     {},
-    el(`td.depth-${Math.min(call.depth, 3)}`, {}, link(call.call, `Call ${call.number}`)),
+    el(`td.depth-${Math.min(call.depth, 3)}`, {}, link(call.call, callName(call))),
     el("td.soft", {}, streamName(call)),
     el(
       "td",

@@ -35,11 +35,14 @@ pub struct Counts {
     pub added: usize,
 }
 
+/// Messages with one fate, and their indexes in the earlier prompt and in the later one.
+pub type Run = (Fate, Range<usize>, Range<usize>);
+
 /// Two prompts' messages, lined up.
 #[derive(Clone, Debug, Default)]
 pub struct Alignment {
-    /// Runs of messages in order, each with its indexes in the earlier prompt and in the later one.
-    pub runs: Vec<(Fate, Range<usize>, Range<usize>)>,
+    /// In order.
+    pub runs: Vec<Run>,
     /// Where history went in one piece, these later messages stand in its place.
     pub(super) gap: Option<Range<usize>>,
     /// How many messages after the system prompt were kept, and whether the last one was.

@@ -20,7 +20,7 @@ mod judge;
 mod log;
 mod traced;
 
-pub use align::{Alignment, Counts, Fate};
+pub use align::{Alignment, Counts, Fate, Run};
 pub use log::of_log;
 pub use traced::{Timing, of_trace};
 

@@ -44,9 +44,18 @@ impl Prompt {
             .members
             .iter()
             .map(|(key, range)| (key.clone(), Json::new(&body[range.clone()])));
+        // LiteLLM's logs have the parameters one level down, and the response beside them.
+        let own =
+            own.flat_map(
+                |(key, value)| {
+                    if key == "kwargs" { value.sorted_members() } else { vec![(key, value)] }
+                },
+            );
+        let is_parameter =
+            |key: &str| !matches!(key, "cache_control" | "response" | "raw_response");
         let mut members: Vec<_> = own
             .chain(invocation.sorted_members())
-            .filter(|(key, value)| !value.is_null() && key != "cache_control")
+            .filter(|(key, value)| !value.is_null() && is_parameter(key))
             .collect();
         members.sort_by(|a, b| a.0.cmp(&b.0));
         members.dedup_by(|a, b| a.0 == b.0);

@@ -1,0 +1,320 @@
+//! The docs' tables, drawn from a record. A page asks for one with a pair of comments:
+//! `<!-- table NAME -->` and `<!-- end -->`.
+
+use serde_json::Value;
+
+type Table = fn(&Value) -> String;
+
+pub const TABLES: [(&str, Table); 12] = [
+    ("machine", machine),
+    ("headlines", headlines),
+    ("sizes", sizes),
+    ("pack", pack),
+    ("peers", peers),
+    ("provider-body", provider_body),
+    ("commands", commands),
+    ("overhead", overhead),
+    ("resources", resources),
+    ("throughput", throughput),
+    ("captures", captures),
+    ("fairness", fairness),
+];
+
+/// `page` with each of its tables drawn afresh.
+pub fn redraw(page: &str, record: &Value) -> String {
+    let mut pieces = page.split("<!-- table ");
+    let front = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(front, |done, piece| {
+        let ((name, _), (_, rest)) =
+            (piece.split_once(" -->").unwrap(), piece.split_once("<!-- end -->").unwrap());
+        let (_, table) = TABLES
+            .iter()
+            .find(|(known, _)| *known == name)
+            .unwrap_or_else(|| panic!("there is no table {name}"));
+        format!("{done}<!-- table {name} -->\n{}<!-- end -->{rest}", table(record))
+    })
+}
+
+/// `headings` are separated by `|`, and those of numbers start with `>`.
+fn markdown(headings: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rule = headings
+        .split('|')
+        .map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.to_owned())
+        .collect();
+    let lines = [
+        headings.split('|').map(|heading| heading.trim_start_matches('>').to_owned()).collect(),
+        rule,
+    ]
+    .into_iter()
+    .chain(rows);
+    lines.map(|cells: Vec<String>| format!("| {} |\n", cells.join(" | "))).collect()
+}
+
+fn rows<'a>(record: &'a Value, section: &str) -> impl Iterator<Item = &'a Value> + Clone + use<'a> {
+    record[section].as_array().into_iter().flatten()
+}
+
+/// Three significant digits, or all those before the point.
+fn figure(number: Option<f64>) -> String {
+    let Some(number) = number else { return String::new() };
+    if number.abs() < 99.95 && number.fract() != 0.0 {
+        return format!(
+            "{number:.*}",
+            (2.0 - number.abs().log10().floor()).clamp(1.0, 4.0) as usize
+        );
+    }
+    let digits = format!("{number:.0}");
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+fn cell(value: &Value) -> String {
+    value.as_str().map_or_else(|| figure(value.as_f64()), Into::into)
+}
+
+/// A table whose columns are members of a section's rows, separated by spaces in `keys`.
+fn plain(record: &Value, section: &str, headings: &str, keys: &str) -> String {
+    markdown(
+        headings,
+        rows(record, section).map(|row| keys.split(' ').map(|key| cell(&row[key])).collect()),
+    )
+}
+
+fn ratio(above: &Value, below: &Value) -> Option<f64> {
+    Some(above.as_f64()? / below.as_f64()?)
+}
+
+fn machine(record: &Value) -> String {
+    let keys =
+        ["date", "cpu", "cores", "memory_mb", "system", "bodycut", "rustc", "zstd", "sqlite"];
+    markdown(
+        "Date|CPU|>Cores|>Memory, MB|System|bodycut|Rust|zstd|SQLite",
+        [keys.map(|key| cell(&record["machine"][key])).into()],
+    )
+}
+
+fn size_mean(record: &Value, ours: &str, theirs: &str) -> Option<f64> {
+    let logs: Vec<_> = rows(record, "sizes")
+        .filter_map(|row| Some(ratio(&row[ours], &row[theirs])?.ln()))
+        .collect();
+    (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
+}
+
+fn sizes(record: &Value) -> String {
+    let each = rows(record, "sizes").map(|row| {
+        let against =
+            |ours: &str, theirs: &str| [cell(&row[ours]), figure(ratio(&row[ours], &row[theirs]))];
+        [
+            [cell(&row["workload"]), cell(&row["wire"])],
+            against("stored", "zstd_3"),
+            against("compacted", "zstd_19"),
+        ]
+        .concat()
+    });
+    let means = size_mean(record, "stored", "zstd_3").map(|mean| {
+        [
+            "**Geometric mean**",
+            "",
+            "",
+            &figure(Some(mean)),
+            "",
+            &figure(size_mean(record, "compacted", "zstd_19")),
+        ]
+        .map(String::from)
+        .into()
+    });
+    markdown(
+        "Workload|>Wire bytes|>Store|>÷ zstd -3 --long|>After `compact`|>÷ zstd -19 --long",
+        each.chain(means),
+    )
+}
+
+/// One workload's rows.
+#[derive(Clone, Copy)]
+struct Race<'a>(&'a [Value]);
+
+impl<'a> Race<'a> {
+    fn all(record: &'a Value) -> impl Iterator<Item = Self> {
+        let rows = record["cutters"].as_array().map_or(&[][..], Vec::as_slice);
+        rows.chunk_by(|a, b| a["workload"] == b["workload"]).map(Self)
+    }
+
+    fn name(self) -> String {
+        cell(&self.0[0]["workload"])
+    }
+
+    fn of(self, contestant: &str) -> &'a Value {
+        self.0.iter().find(|row| row["contestant"] == contestant).unwrap_or(&Value::Null)
+    }
+
+    fn fastest_peer(self) -> &'a Value {
+        let speed = |row: &Value| row["mib_per_s"].as_f64().unwrap();
+        self.0
+            .iter()
+            .filter(|row| row["is_peer"] == true)
+            .max_by(|a, b| speed(a).total_cmp(&speed(b)))
+            .unwrap()
+    }
+
+    fn times(self, ours: &str, theirs: &Value) -> String {
+        figure(ratio(&self.of(ours)["mib_per_s"], &theirs["mib_per_s"]))
+    }
+}
+
+fn pack(record: &Value) -> String {
+    let row = |race: Race| {
+        let (pack, peer) = (race.of("pack"), race.fastest_peer());
+        vec![
+            race.name(),
+            cell(&pack["landed_pct"]),
+            cell(&pack["mib_per_s"]),
+            race.times("pack", peer),
+            cell(&peer["contestant"]),
+            cell(&pack["rebuild_mib_per_s"]),
+        ]
+    };
+    markdown(
+        "Workload|>Landed-%|>Cut, MiB/s|>× fastest peer|Which is|>Rebuild, MiB/s",
+        Race::all(record).map(row),
+    )
+}
+
+fn peers(record: &Value) -> String {
+    const PEERS: [&str; 5] = ["zstd-per-body", "zstd-delta", "fastcdc", "zstd-3", "zstd-3-long"];
+    let both = |row: &Value| format!("{}% · {}", cell(&row["landed_pct"]), cell(&row["mib_per_s"]));
+    let races = Race::all(record).filter(|race| {
+        !race.name().ends_with("summarise") && !race.name().ends_with("K-none")
+            || Race::all(record).count() == 1
+    });
+    markdown(
+        &format!("Workload|>{}", PEERS.join("|>")),
+        races.map(|race| {
+            [race.name()].into_iter().chain(PEERS.map(|peer| both(race.of(peer)))).collect()
+        }),
+    )
+}
+
+fn provider_body(record: &Value) -> String {
+    let row = |race: Race| {
+        let fast = race.of("fast");
+        let [landed, speed, rebuild, allocated] =
+            ["landed_pct", "mib_per_s", "rebuild_mib_per_s", "allocated_per_wire"]
+                .map(|key| cell(&fast[key]));
+        vec![
+            race.name(),
+            landed,
+            speed,
+            race.times("fast", race.of("sha-256")),
+            race.times("fast", race.of("reference")),
+            rebuild,
+            allocated,
+        ]
+    };
+    markdown(
+        "Workload|>Landed-%|>Cut, MiB/s|>× SHA-256 pass|>× reference|>Rebuild, MiB/s|>Allocated ÷ wire",
+        Race::all(record).map(row),
+    )
+}
+
+fn commands(record: &Value) -> String {
+    plain(
+        record,
+        "commands",
+        "Input|Command|>ms|>Times as fast|As|>Peak MB",
+        "input what ms times_as_fast against peak_mb",
+    )
+}
+
+fn overhead(record: &Value) -> String {
+    let headings = "Capture|>Body bytes|>Bare, median ns|>Recorded, median ns|>p90 ns|>Added ns|>A plain copy, ns|>All CPU, ns|>Stored bytes|>Queued bytes";
+    plain(
+        record,
+        "overhead",
+        headings,
+        "mode body_bytes bare_median_ns median_ns p90_ns added_ns copy_ns cpu_ns stored_bytes queued_bytes",
+    )
+}
+
+fn resources(record: &Value) -> String {
+    plain(record, "resources", "What|>Figure|Unit", "what value unit")
+}
+
+fn throughput(record: &Value) -> String {
+    let headings =
+        "Transport|>Connections|>Request bytes|>MiB/s|>p50 ms|>p99 ms|>CPU s per GiB|>Peak MB";
+    plain(
+        record,
+        "throughput",
+        headings,
+        "transport connections request_bytes mib_per_s p50_ms p99_ms cpu_s_per_gib peak_mb",
+    )
+}
+
+fn captures(record: &Value) -> String {
+    let headings =
+        "Capture|>Calls|>Wire|>Of which bodies|>Bodies, landed|>Everything else, landed|>Landed-%";
+    plain(
+        record,
+        "captures",
+        headings,
+        "capture calls wire bodies_wire bodies_landed else_landed landed_pct",
+    )
+}
+
+fn fairness(record: &Value) -> String {
+    let headings = "Bound|Arm|Population|Endpoint|>Served|>Refused|>Failed|>Not fired|>Served p50 ms|>Served p99 ms";
+    plain(
+        record,
+        "fairness",
+        headings,
+        "bound arm population endpoint served refused failed not_fired served_p50_ms served_p99_ms",
+    )
+}
+
+fn headlines(record: &Value) -> String {
+    let command = |what: &str| {
+        rows(record, "commands")
+            .filter(|row| row["what"].as_str().is_some_and(|text| text == what))
+            .last()
+    };
+    let beats = |label: &str, row: &Value| {
+        [
+            format!("{label} of the {} conversation", cell(&row["input"])),
+            format!(
+                "{} ms, {} times as fast as {}",
+                cell(&row["ms"]),
+                cell(&row["times_as_fast"]),
+                cell(&row["against"])
+            ),
+        ]
+    };
+    let size = size_mean(record, "stored", "zstd_3").map(|mean| {
+        let compacted = figure(size_mean(record, "compacted", "zstd_19"));
+        [
+            "Size of the store".into(),
+            format!(
+                "{} of `zstd -3 --long`; after `compact`, {compacted} of `zstd -19 --long`",
+                figure(Some(mean))
+            ),
+        ]
+    });
+    let receiver =
+        rows(record, "throughput").filter(|row| row["transport"] == "recorded multipart").last();
+    let receiver = receiver.map(|row| {
+        [
+            "Receiving recorded LangChain traffic, durably".into(),
+            format!(
+                "{} MiB/s on {} cores",
+                cell(&row["mib_per_s"]),
+                cell(&record["machine"]["cores"])
+            ),
+        ]
+    });
+    let lines = [
+        size,
+        command("`cut`").map(|row| beats("`cut`", row)),
+        command("`cat` of one body, slowest of 12").map(|row| beats("Reading one body", row)),
+        receiver,
+    ];
+    markdown("What|Measured", lines.into_iter().flatten().map(Vec::from))
+}
