@@ -13,6 +13,7 @@ mod receiver;
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod rig;
+mod scaling;
 pub mod tables;
 
 use std::path::{Path, PathBuf};
@@ -69,13 +70,14 @@ impl Plan {
 /// A part of the record, and what measures its rows.
 type Section = (&'static str, fn(&Plan) -> Vec<Value>);
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     ("overhead", overhead::measure),
     ("resources", receiver::resources),
     ("throughput", receiver::throughput),
     ("captures", receiver::captures),
     ("fairness", fairness::measure),
     ("commands", commands::measure),
+    ("scaling", scaling::measure),
     ("sizes", comparison::sizes),
     ("cutters", comparison::cutters),
 ];

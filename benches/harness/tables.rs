@@ -5,7 +5,7 @@ use serde_json::Value;
 
 type Table = fn(&Value) -> String;
 
-pub const TABLES: [(&str, Table); 12] = [
+pub const TABLES: [(&str, Table); 13] = [
     ("machine", machine),
     ("headlines", headlines),
     ("sizes", sizes),
@@ -13,6 +13,7 @@ pub const TABLES: [(&str, Table); 12] = [
     ("peers", peers),
     ("provider-body", provider_body),
     ("commands", commands),
+    ("scaling", scaling),
     ("overhead", overhead),
     ("resources", resources),
     ("throughput", throughput),
@@ -222,6 +223,17 @@ fn commands(record: &Value) -> String {
         "commands",
         "Input|Command|>ms|>Times as fast|As|>Peak MB",
         "input what ms times_as_fast against peak_mb",
+    )
+}
+
+fn scaling(record: &Value) -> String {
+    let headings =
+        "Case|>How many|>Landed bytes per call|>Writing, ns per byte|>`verify`, ns per byte";
+    plain(
+        record,
+        "scaling",
+        headings,
+        "case size bytes_per_call write_ns_per_byte verify_ns_per_byte",
     )
 }
 

@@ -2,6 +2,7 @@
 
 use bodycut_reference::Digest;
 use bodycut_reference::json::{self, Spelling};
+use bodycut_reference::pack::{self, varint};
 use bodycut_reference::provider_body::Chain;
 use quickcheck::{Gen, QuickCheck, Testable};
 
@@ -57,6 +58,29 @@ fn a_chain_name_ignores_order_spacing_and_cache_markers() {
             == Digest::of(format!(r#"{{"content":{guarded},"role":"user"}}"#).as_bytes()).into()
     }
     check(property as fn(_) -> _);
+}
+
+#[test]
+fn pieces_hash_as_their_whole() {
+    fn property(pieces: Vec<Vec<u8>>) -> bool {
+        pack::content_hash_of(pieces.iter().map(Vec::as_slice))
+            == pack::content_hash(&pieces.concat())
+    }
+    check(property as fn(_) -> _);
+    assert_eq!(pack::content_hash(b""), 0x2d06_8005_38d3_94c2, "the published XXH3-64 of no bytes");
+}
+
+#[test]
+fn varints_read_back_and_end_where_they_should() {
+    fn property(number: i64, shift: u8) -> bool {
+        let (number, mut bytes) = (number >> (1 + shift % 63), Vec::new());
+        varint::write_signed(number, &mut bytes);
+        let is_torn = |len| varint::read_signed(&mut &bytes[..len]).is_none();
+        varint::read_signed(&mut &bytes[..]) == Some(number) && (0..bytes.len()).all(is_torn)
+    }
+    check(property as fn(_, _) -> _);
+    assert_eq!(varint::read(&mut &[0xac, 0x02][..]), Some(300));
+    assert_eq!(varint::read(&mut &[[0x80; 9], [0; 9]].concat()[..]), None);
 }
 
 #[test]

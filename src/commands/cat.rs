@@ -1,6 +1,6 @@
 //! `bodycut cat`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IoSlice, IsTerminal, Write};
 
 use anyhow::Result;
 use bodycut_reference::Cutter;
@@ -40,36 +40,39 @@ impl Cat {
 
     fn print_sd(&self, mut session: SdSession, printer: &mut Printer) -> Result<()> {
         session.check_name(self.session.as_deref())?;
-        let ids = self.id.clone().map_or_else(|| session.ids(), |id| vec![id]);
-        ids.iter()
-            .try_for_each(|id| printer.print(|bytes| Ok(session.cutter.rebuild(id, bytes)?)))
+        let (ids, mut bytes) =
+            (self.id.clone().map_or_else(|| session.ids(), |id| vec![id]), Vec::new());
+        ids.iter().try_for_each(|id| {
+            printer.print(
+                session.cutter.rebuild(id, &mut bytes).map(|()| vec![&*bytes]).map_err(Error::Body),
+            )
+        })
     }
 
     fn print_stored(&self, mut session: Session, printer: &mut Printer) -> Result<()> {
-        if let Some(id) = &self.id {
-            return printer.print(|bytes| traced::read(&mut session, id, bytes));
+        match (&self.id, session.info().is_traced) {
+            (Some(id), true) => {
+                let mut bytes = Vec::new();
+                printer.print(traced::read(&mut session, id, &mut bytes).map(|()| vec![&*bytes]))
+            }
+            (Some(id), false) => {
+                printer.print(session.find(id).and_then(|body| session.pieces(&body)))
+            }
+            (None, true) => {
+                let mut conversation = Conversation::open(session)?;
+                printer.is_whole &= conversation.report_damage();
+                let mut bodies = conversation
+                    .calls
+                    .iter()
+                    .flat_map(|call| [&call.request, &call.response])
+                    .flatten();
+                bodies.try_for_each(|body| printer.print(conversation.session.pieces(body)))
+            }
+            (None, false) => {
+                session.for_each(|session, body| printer.print(session.pieces(&body)))?;
+                session.check_records().or_else(|damage| printer.print(Err(damage)))
+            }
         }
-        if session.info().is_traced {
-            let Conversation { mut session, calls, damage, .. } = Conversation::open(session)?;
-            damage.iter().for_each(output::say);
-            printer.is_whole &= damage.is_empty();
-            let mut bodies =
-                calls.iter().flat_map(|call| [&call.request, &call.response]).flatten();
-            return bodies.try_for_each(|body| printer.print(|bytes| session.read(body, bytes)));
-        }
-        let mut unread = session.info().bodies;
-        session.for_each(|session, body| {
-            unread -= 1;
-            printer.print(|bytes| session.read(&body, bytes))
-        })?;
-        if unread > 0 {
-            output::say(format_args!(
-                "the records of {} are damaged",
-                output::count(unread, "body")
-            ));
-            printer.is_whole = false;
-        }
-        Ok(())
     }
 }
 
@@ -79,7 +82,6 @@ struct Printer {
     ends_lines: bool,
     /// No body has been left out.
     is_whole: bool,
-    buffer: Vec<u8>,
 }
 
 impl Printer {
@@ -93,26 +95,32 @@ impl Printer {
             is_terminal,
             ends_lines,
             is_whole: true,
-            buffer: Vec::new(),
         })
     }
 
-    /// Prints the body that `read` gives. One that cannot be read is reported, and costs no other.
-    fn print(&mut self, read: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>) -> Result<()> {
-        match read(&mut self.buffer) {
+    /// Prints a body from its pieces. One that cannot be read is reported, and costs no other.
+    fn print(&mut self, body: Result<Vec<&[u8]>, Error>) -> Result<()> {
+        let mut pieces = match body {
             Err(Error::Body(error)) => {
                 output::say(error);
                 self.is_whole = false;
                 return Ok(());
             }
             other => other?,
-        }
+        };
+        pieces.extend(self.ends_lines.then_some(&b"\n"[..]));
         if self.is_terminal {
-            self.out
-                .write_all(output::harmless(&String::from_utf8_lossy(&self.buffer)).as_bytes())?;
-        } else {
-            self.out.write_all(&self.buffer)?;
+            return Ok(self.out.write_all(
+                output::harmless(&String::from_utf8_lossy(&pieces.concat())).as_bytes(),
+            )?);
         }
-        Ok(self.out.write_all(if self.ends_lines { b"\n" } else { b"" })?)
+        let mut slices: Vec<_> =
+            pieces.into_iter().filter(|piece| !piece.is_empty()).map(IoSlice::new).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let written = self.out.write_vectored(rest)?;
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        Ok(())
     }
 }

@@ -73,10 +73,7 @@ fn export_log(session: &mut Session, file: &mut SdOutput) -> Result<u64> {
         bodies += 1;
         anyhow::Ok(())
     })?;
-    ensure!(
-        bodies == session.info().bodies,
-        "some of its records are damaged; `bodycut verify` says more"
-    );
+    session.check_records()?;
     Ok(bodies)
 }
 

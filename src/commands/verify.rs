@@ -31,7 +31,7 @@ fn verify_sd(
     for id in session.ids() {
         let (list, why) = match session.cutter.rebuild(&id, &mut bytes) {
             Ok(()) => {
-                verified.count(&bytes);
+                verified.count(bytes.len());
                 continue;
             }
             Err(Error::Damaged { why, .. }) => (&mut *damages, why),

@@ -95,13 +95,9 @@ impl<'a> Conversation<'a> {
         } else {
             logged_calls(session.bodies()?)
         };
-        if let unread @ 1.. = session.unreadable_records()? {
-            damage.push(BodyError::damaged(
-                "the session",
-                format_args!("the records of {} cannot be read", output::count(unread, "body")),
-            ));
-        }
-        Ok(Self { session, calls, damage, failure: None, spans: Vec::new() })
+        let mut failure = None;
+        set_aside(session.check_records(), &mut damage, &mut failure);
+        failure.map_or(Ok(Self { session, calls, damage, failure: None, spans: Vec::new() }), Err)
     }
 
     /// Says on stderr what was damaged, and returns whether all was well.

@@ -244,7 +244,8 @@ impl Cache {
                 break;
             }
             if let Some(Slot { pool: Pool::Open(pool), .. }) = self.slots.get_mut(&id) {
-                pool.flush(db, false)?;
+                // A pool's first text is cheaper to seal now, against a donor, than to write twice.
+                pool.flush(db, pool.row.text_len == 0)?;
             }
             self.forget(id);
         }

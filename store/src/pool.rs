@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bodycut_fast::pack::{Index, Packer};
-use bodycut_reference::pack::{checksum, content_hash};
+use bodycut_reference::pack::{checksum, content_hash_of};
 
 use crate::catalog::Catalog;
 use crate::sql::{Db, PoolId, PoolRow};
@@ -57,19 +57,27 @@ impl PoolReader {
         })
     }
 
-    /// Replaces the contents of `out` with a body, checked against its checksum.
-    pub fn read(&mut self, db: &Db, place: usize, out: &mut Vec<u8>) -> Result<()> {
+    /// A body in its pieces, checked against its checksum.
+    pub fn pieces(&mut self, db: &Db, place: usize) -> Result<Vec<&[u8]>> {
         let mut spans = Vec::new();
-        out.clear();
         self.locate(db, place, &mut spans)?;
-        out.reserve(self.index.body_len(place));
-        spans.into_iter().for_each(|span| out.extend_from_slice(&self.text[span]));
-        let entry = self.catalog.entry(place)?;
-        if checksum(&entry.id, content_hash(out)) == entry.checksum {
-            return Ok(());
-        }
+        let (entry, pieces) = (
+            self.catalog.entry(place)?,
+            spans.into_iter().map(|span| &self.text[span]).collect::<Vec<_>>(),
+        );
+        let is_whole =
+            checksum(&entry.id, content_hash_of(pieces.iter().copied())) == entry.checksum;
+        is_whole.then_some(pieces).ok_or_else(|| {
+            BodyError::damaged_body(&entry.id, "it does not match its checksum").into()
+        })
+    }
+
+    /// Replaces the contents of `out` with a body's [`pieces`](Self::pieces), or with nothing.
+    pub fn read(&mut self, db: &Db, place: usize, out: &mut Vec<u8>) -> Result<()> {
         out.clear();
-        Err(BodyError::damaged_body(&entry.id, "it does not match its checksum").into())
+        out.reserve(self.index.body_len(place));
+        self.pieces(db, place)?.into_iter().for_each(|piece| out.extend_from_slice(piece));
+        Ok(())
     }
 
     /// Loads all text, for cutting more bodies. Any damage is an error.

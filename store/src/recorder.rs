@@ -14,6 +14,9 @@ const GROUP_TIME: Duration = Duration::from_millis(25);
 const LINGER: Duration = Duration::from_millis(50);
 /// How often quiet sessions are sealed.
 const SEAL_INTERVAL: Duration = Duration::from_secs(10);
+/// Fresh memory costs a caller more in page faults than its copy does, so large buffers are reused.
+const MIN_SPARE: usize = 16 << 10;
+const MAX_SPARE_BYTES: usize = 16 << 20;
 /// What a queued item costs beyond its own bytes.
 const ITEM_OVERHEAD: usize = 128;
 
@@ -108,6 +111,9 @@ struct Queue {
     /// Each tenant that has items, with them and their sizes. The writer takes one of each in turn.
     tenants: VecDeque<(String, VecDeque<(Item, usize)>)>,
     bytes: usize,
+    /// Empty buffers, and the total of their capacities.
+    spares: Vec<Vec<u8>>,
+    spare_bytes: usize,
     counts: Counts,
     /// The writer sleeps with no time set for its next group.
     is_asleep: bool,
@@ -117,6 +123,23 @@ struct Queue {
 }
 
 impl Queue {
+    fn take_spare(&mut self, len: usize) -> Option<Vec<u8>> {
+        let fits =
+            self.spares.iter().rposition(|spare| (len..2 * len).contains(&spare.capacity()))?;
+        self.spare_bytes -= self.spares[fits].capacity();
+        Some(self.spares.remove(fits))
+    }
+
+    /// Keeps a buffer, at the cost of the oldest ones.
+    fn keep_spare(&mut self, mut buffer: Vec<u8>) {
+        buffer.clear();
+        self.spare_bytes += buffer.capacity();
+        self.spares.push(buffer);
+        while self.spare_bytes > MAX_SPARE_BYTES {
+            self.spare_bytes -= self.spares.remove(0).capacity();
+        }
+    }
+
     fn pop(&mut self, tenant: &mut String) -> Option<Item> {
         let (name, mut items) = self.tenants.pop_front()?;
         let (item, size) = items.pop_front()?;
@@ -156,8 +179,13 @@ impl Recorder {
     }
 
     fn queue_body(&self, session: &str, id: &str, body: &[u8]) -> Result<()> {
-        let buffer = [session.as_bytes(), id.as_bytes(), body].concat();
-        let (size, id_at) = (buffer.len(), session.len());
+        let (parts, id_at) = ([session.as_bytes(), id.as_bytes(), body], session.len());
+        let len = id_at + id.len() + body.len();
+        let spare = (len >= MIN_SPARE).then(|| self.shared.lock().take_spare(len)).flatten();
+        // With a little room to spare, it also fits the next call's longer id.
+        let mut buffer = spare.unwrap_or_else(|| Vec::with_capacity(len + len / 32));
+        parts.iter().for_each(|part| buffer.extend_from_slice(part));
+        let size = buffer.capacity();
         self.push(&self.tenant, size, Item::Body { buffer, id_at, body_at: id_at + id.len() })
     }
 
@@ -289,7 +317,7 @@ impl Writer {
                 let start = Instant::now();
                 while let Some(item) = next.take() {
                     batch.set_tenant(&tenant);
-                    group.take(item, Some(batch))?;
+                    group.take(item, Some(batch), &self.shared)?;
                     next = if start.elapsed() < GROUP_TIME { pop(&mut tenant) } else { None };
                 }
                 Ok(())
@@ -297,7 +325,7 @@ impl Writer {
         });
         let outcome = catch_unwind(write).unwrap_or(Err(Error::Panicked));
         if let Some(never_started) = next {
-            group.take(never_started, None).ok();
+            group.take(never_started, None, &self.shared).ok();
         }
         group.report(&self.shared, outcome);
     }
@@ -305,7 +333,7 @@ impl Writer {
 
 impl Group {
     /// Adds an item to the group, and lands it if there is a batch.
-    fn take(&mut self, item: Item, batch: Option<&mut Batch>) -> Result<()> {
+    fn take(&mut self, item: Item, batch: Option<&mut Batch>, shared: &Shared) -> Result<()> {
         match item {
             Item::Flush(sender) => self.flushes.push(sender),
             Item::Job { work, done } => {
@@ -322,6 +350,9 @@ impl Group {
                         self.refusals.push(error)
                     }
                     other => drop(other.transpose()?),
+                }
+                if buffer.len() >= MIN_SPARE {
+                    shared.lock().keep_spare(buffer);
                 }
             }
         }

@@ -69,8 +69,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// How many of its bodies [`bodies`](Self::bodies) leaves out.
-    pub fn unreadable_records(&mut self) -> Result<u64> {
+    /// Fails if [`bodies`](Self::bodies) leaves any out.
+    pub fn check_records(&mut self) -> Result<()> {
         let mut readable = 0;
         for pool in 0..self.holdings.len() {
             let (session, count) = (self.id, self.holdings[pool].records);
@@ -84,7 +84,14 @@ impl<'a> Session<'a> {
                 .take(count)
                 .count();
         }
-        Ok(self.info.bodies.saturating_sub(readable as u64))
+        match self.info.bodies.saturating_sub(readable as u64) {
+            0 => Ok(()),
+            lost => Err(BodyError::damaged(
+                format_args!("session {:?}", self.info.name),
+                lost_records(lost),
+            )
+            .into()),
+        }
     }
 
     /// The body called `id`.
@@ -94,13 +101,9 @@ impl<'a> Session<'a> {
                 return Ok(body);
             }
         }
-        if self.unreadable_records()? > 0 {
-            return Err(BodyError::damaged_body(
-                id,
-                "it may be among the records that cannot be read",
-            )
-            .into());
-        }
+        // It may be among the records that cannot be read.
+        self.check_records()?;
+
         Err(BodyError::NotFound { id: id.into() }.into())
     }
 
@@ -110,7 +113,13 @@ impl<'a> Session<'a> {
         self.pool(body.pool)?.read(db, body.place, out)
     }
 
-    /// The body without copying it: the `spans` of the returned text, in order.
+    /// The body's exact bytes without copying them, in pieces that follow each other.
+    pub fn pieces(&mut self, body: &BodyInfo) -> Result<Vec<&[u8]>> {
+        let db = self.db;
+        self.pool(body.pool)?.pieces(db, body.place)
+    }
+
+    /// Where the body lies: the `spans` of the returned text, in order.
     ///
     /// For bodies of the same [`pool`](BodyInfo::pool), equal offsets hold equal bytes, so a reader
     /// can skip what it has seen. The blocks' checksums are checked, but not the body's own.
@@ -153,6 +162,10 @@ impl<'a> Session<'a> {
     }
 }
 
+fn lost_records(count: u64) -> String {
+    format!("the records of {count} of its bodies cannot be read")
+}
+
 /// What [`Store::verify`] checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verified {
@@ -163,10 +176,10 @@ pub struct Verified {
 }
 
 impl Verified {
-    /// Counts one more body.
-    pub fn count(&mut self, body: &[u8]) {
+    /// Counts one more body, of `len` bytes.
+    pub fn count(&mut self, len: usize) {
         self.bodies += 1;
-        self.wire += body.len() as u64;
+        self.wire += len as u64;
     }
 }
 
@@ -209,7 +222,6 @@ impl Store {
         let (row, mut holders, mut reader) = db.snapshot(|| {
             Ok((db.pool(pool)?, db.holders(pool)?, unless_damaged(PoolReader::open(db, pool))?))
         })?;
-        let mut bytes = Vec::new();
         let mut damage = |name: &str, id, why| {
             report(Damage { session: Some((row.tenant.clone(), name.into())), id, why })
         };
@@ -222,8 +234,8 @@ impl Store {
                 };
                 let (_, name, unseen) = &mut holders[holder];
                 *unseen = unseen.saturating_sub(1);
-                match reader.read(db, place, &mut bytes) {
-                    Ok(()) => verified.count(&bytes),
+                match reader.pieces(db, place).map(drop) {
+                    Ok(()) => verified.count(reader.index.body_len(place)),
                     Err(Error::Body(BodyError::Damaged { why, .. })) => {
                         damage(name, Some(entry.id), why)
                     }
@@ -232,7 +244,7 @@ impl Store {
             }
         }
         for (_, name, unseen) in holders.iter().filter(|holder| holder.2 > 0) {
-            damage(name, None, format!("the records of {unseen} bodies cannot be read"));
+            damage(name, None, lost_records(*unseen as u64));
         }
         Ok(())
     }

@@ -30,6 +30,7 @@ impl Stretch {
     }
 
     /// The range of the source that holds `range` of the body.
+    #[inline]
     fn translate(&self, range: Range<usize>) -> Range<usize> {
         self.from + range.start - self.start as usize..self.from + range.end - self.start as usize
     }
@@ -123,10 +124,12 @@ impl Index {
         Some(pool_len)
     }
 
+    #[inline]
     pub(super) fn stretches(&self, place: usize) -> &[Stretch] {
         &self.stretches[self.bodies[place].clone()]
     }
 
+    #[inline]
     fn stretch_at(&self, source: Source, offset: usize) -> &Stretch {
         let stretches = self.stretches(source as usize);
         &stretches[stretches.partition_point(|stretch| stretch.end as usize <= offset)]
@@ -181,6 +184,7 @@ pub(super) struct Walk<'a, const BACKWARDS: bool> {
 impl<const BACKWARDS: bool> Iterator for Walk<'_, BACKWARDS> {
     type Item = Range<usize>;
 
+    #[inline]
     fn next(&mut self) -> Option<Range<usize>> {
         let (mut source, mut range) = self.next.take().or_else(|| self.later.pop())?;
         while source != POOL {

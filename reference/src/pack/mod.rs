@@ -8,4 +8,4 @@ mod record;
 pub mod varint;
 
 pub use plain::Plain;
-pub use record::{Extent, Op, Record, checksum, content_hash};
+pub use record::{Extent, Op, Record, checksum, content_hash, content_hash_of};

@@ -1,5 +1,7 @@
 //! How a record is spelled. What its operations mean is each decoder's business.
 
+use std::hash::Hasher;
+
 use twox_hash::XxHash3_64;
 
 use super::varint;
@@ -8,6 +10,13 @@ use crate::{Error, MAX_BODY};
 /// XXH3-64 of a body.
 pub fn content_hash(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
+}
+
+/// The [`content_hash`] of a body that lies in pieces.
+pub fn content_hash_of<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let mut hasher = XxHash3_64::new();
+    pieces.into_iter().for_each(|piece| hasher.write(piece));
+    hasher.finish()
 }
 
 /// The checksum of a record: XXH3-64 of its id, seeded with its body's [`content_hash`].

@@ -62,6 +62,18 @@ fn everything_it_cannot_take_is_counted() {
 }
 
 #[test]
+fn a_reused_buffer_holds_nothing_of_its_last_body() {
+    let scratch = Scratch::new();
+    let recorder = Recorder::start(scratch.open(), RecorderOptions::default());
+    let bodies = [vec![1; 100_000], vec![2; 60_000], vec![3; 101_000]];
+    for (id, body) in ["a", "b", "c"].iter().zip(&bodies) {
+        recorder.record("s", id, body).unwrap();
+        recorder.flush();
+        assert!(scratch.open().get("s", id).unwrap() == *body);
+    }
+}
+
+#[test]
 fn less_capture_keeps_less() {
     for (capture, kept) in [(Capture::Off, None), (Capture::Metadata, Some(&br#"{"bytes":6}"#[..]))]
     {

@@ -227,6 +227,7 @@ impl Reader<'_> {
     }
 
     /// Moves past a value, and returns its id if it is a message.
+    #[inline]
     fn value(&mut self, kind: Kind) -> Option<MessageId> {
         let (first, offset) = self.cursor.peek()?;
         // Only a closing quote or bracket proves that a value does not go on in this body.
@@ -237,6 +238,12 @@ impl Reader<'_> {
         {
             return Some(seen.id);
         }
+        self.new_value(kind, remembers.then_some(offset))
+    }
+
+    /// Reads a value, and remembers it if it has an `offset` in the pool to be known by.
+    #[cold]
+    fn new_value(&mut self, kind: Kind, offset: Option<usize>) -> Option<MessageId> {
         let start = self.cursor.at;
         let spans = self.cursor.value()?;
         self.parser.parsed += (self.cursor.at - start) as u64;
@@ -244,7 +251,7 @@ impl Reader<'_> {
         let id = bytes.map_or(0, |bytes| {
             self.parser.registry.identify(&kind.read(Json::new(&bytes)), &bytes)
         });
-        if remembers {
+        if let Some(offset) = offset {
             self.parser.seen.insert(offset, Seen { spans: spans.into(), kind, id });
         }
         Some(id)
@@ -255,8 +262,10 @@ impl Reader<'_> {
     }
 
     /// Whether the container ends here.
+    #[inline]
     fn leave(&mut self, bracket: u8) -> Option<bool> {
-        self.cursor.peek()?;
-        Some(self.enter(bracket).is_some())
+        let ends = self.cursor.peek()?.0 == bracket;
+        self.cursor.advance(usize::from(ends));
+        Some(ends)
     }
 }

@@ -59,6 +59,7 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// The rest of the current span, which is empty only at the end.
+    #[inline]
     fn span(&mut self) -> Range<usize> {
         while self.span.is_empty()
             && let Some(next) = self.later.split_off_first()
@@ -75,6 +76,7 @@ impl<'a> Cursor<'a> {
 
     /// Moves to the next byte that starts a value or closes a container, and returns it with its
     /// offset in the pool.
+    #[inline]
     pub fn peek(&mut self) -> Option<(u8, usize)> {
         loop {
             let offset = self.span().next()?;
@@ -97,6 +99,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past `spans`, if those are just what comes next.
+    #[inline]
     pub fn skip(&mut self, spans: &[Range<usize>]) -> bool {
         let mut ahead = self.clone();
         for known in spans {
