@@ -65,7 +65,8 @@ impl Cat {
                     .calls
                     .iter()
                     .flat_map(|call| [&call.request, &call.response])
-                    .flatten();
+                    .flatten()
+                    .chain(&conversation.others);
                 bodies.try_for_each(|body| printer.print(conversation.session.pieces(body)))
             }
             (None, false) => {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bodycut_store::{Body, Session};
+use bodycut_store::{Body, BodyInfo, Labels, Session};
 use serde_json::json;
 
 use super::Global;
@@ -38,11 +38,19 @@ impl Export {
                 ("langsmith-ingest/0.1.0".into(), "langsmith/1".into());
         }
         let mut file = SdOutput::new(&self.out, header)?;
-        let bodies = if is_traced {
-            export_calls(Conversation::open(session)?, &mut file)
+        let mut exporter = Exporter {
+            file: &mut file,
+            bar: output::progress_bar(None),
+            bytes: Vec::new(),
+            bodies: 0,
+        };
+        if is_traced {
+            exporter.calls(Conversation::open(session)?)?;
         } else {
-            export_log(&mut session, &mut file)
-        }?;
+            session.check_records()?;
+            session.for_each(|session, body| exporter.plain(session, &body))?;
+        }
+        let Exporter { bodies, .. } = { exporter };
         let landed = file.finish()?;
 
         let (name, mut out) = (spell_name(&self.session), output::stdout());
@@ -58,46 +66,56 @@ impl Export {
     }
 }
 
-fn export_log(session: &mut Session, file: &mut SdOutput) -> Result<u64> {
-    let (from_log, mut bytes, mut bodies) = (log_labels(&session.info().name), Vec::new(), 0);
-    let bar = output::progress_bar(Some(session.info().wire));
-    session.for_each(|session, body| {
-        session.read(&body, &mut bytes)?;
-        let is_from_log = *body.labels == *Body::request("", b"").labels;
-        file.cut(&Body {
-            id: &body.id,
-            labels: if is_from_log { &from_log } else { &body.labels },
-            bytes: &bytes,
-        })?;
-        bar.inc(bytes.len() as u64);
-        bodies += 1;
-        anyhow::Ok(())
-    })?;
-    session.check_records()?;
-    Ok(bodies)
+/// Writes a session's bodies to a file, and counts them.
+struct Exporter<'a> {
+    file: &'a mut SdOutput,
+    bar: indicatif::ProgressBar,
+    bytes: Vec<u8>,
+    bodies: u64,
 }
 
-fn export_calls(conversation: Conversation, file: &mut SdOutput) -> Result<u64> {
-    ensure!(conversation.report_damage(), "some of its calls are damaged, so nothing was written");
-    let (Conversation { mut session, calls, .. }, mut bytes, mut bodies) =
-        (conversation, Vec::new(), 0);
-    for call in &calls {
-        let Some(traced) = &call.traced else { continue };
-        let mut request = log_labels(&session.info().name);
-        (request.keys.model, request.keys.call) = (traced.run.model.clone(), call.id.clone());
-        let mut response = request.clone();
-        request.keys.run = traced.tool.as_ref().map_or(&traced.run.trace, |tool| &tool.id).clone();
-        (response.role, response.keys.request) = ("response".into(), call.id.clone());
-        for (labels, body) in [(request, &call.request), (response, &call.response)] {
-            let Some(body) = body else { continue };
-            session.read(body, &mut bytes)?;
-            file.cut(&Body {
-                id: &format!("{}:{}", call.id, labels.role),
-                labels: &labels,
-                bytes: &bytes,
-            })?;
-            bodies += 1;
-        }
+impl Exporter<'_> {
+    fn write(
+        &mut self,
+        session: &mut Session,
+        body: &BodyInfo,
+        id: &str,
+        labels: &Labels,
+    ) -> Result<()> {
+        session.read(body, &mut self.bytes)?;
+        self.file.cut(&Body { id, labels, bytes: &self.bytes })?;
+        self.bar.inc(body.len as u64);
+        self.bodies += 1;
+        Ok(())
     }
-    Ok(bodies)
+
+    /// A body from a log gets the labels that cutting the log straight to a file would give it.
+    fn plain(&mut self, session: &mut Session, body: &BodyInfo) -> Result<()> {
+        let from_log =
+            (*body.labels == Labels::new("request", "")).then(|| log_labels(&session.info().name));
+        self.write(session, body, &body.id, from_log.as_ref().unwrap_or(&body.labels))
+    }
+
+    fn calls(&mut self, conversation: Conversation) -> Result<()> {
+        ensure!(
+            conversation.report_damage(),
+            "some of its calls are damaged, so nothing was written"
+        );
+        let Conversation { mut session, calls, others, .. } = conversation;
+        for call in &calls {
+            let Some(traced) = &call.traced else { continue };
+            let mut request = log_labels(&session.info().name);
+            (request.keys.model, request.keys.call) = (traced.run.model.clone(), call.id.clone());
+            let mut response = request.clone();
+            request.keys.run =
+                traced.tool.as_ref().map_or(&traced.run.trace, |tool| &tool.id).clone();
+            (response.role, response.keys.request) = ("response".into(), call.id.clone());
+            for (labels, body) in [(request, &call.request), (response, &call.response)] {
+                body.iter().try_for_each(|body| {
+                    self.write(&mut session, body, &format!("{}:{}", call.id, labels.role), &labels)
+                })?;
+            }
+        }
+        others.iter().try_for_each(|body| self.plain(&mut session, body))
+    }
 }

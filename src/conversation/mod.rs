@@ -20,6 +20,8 @@ pub struct Conversation<'a> {
     pub session: Session<'a>,
     /// In the order they were made.
     pub calls: Vec<Call>,
+    /// The bodies that were put or cut into a traced session.
+    pub others: Vec<BodyInfo>,
     /// The bodies that could not be read so far.
     pub damage: Vec<BodyError>,
     /// The first error that was no body's own fault.
@@ -90,14 +92,20 @@ impl Call {
 impl<'a> Conversation<'a> {
     pub fn open(mut session: Session<'a>) -> Result<Self> {
         let mut damage = Vec::new();
+        let mut others = session.bodies()?;
         let calls = if session.info().is_traced {
-            traced::calls(&mut session, &mut damage)?
+            traced::calls(&mut session, &others, &mut damage)?
         } else {
-            logged_calls(session.bodies()?)
+            logged_calls(std::mem::take(&mut others))
         };
+        let ids = calls.iter().filter(|_| !others.is_empty()).map(|call| &*call.id).collect();
+        others.retain(|body| traced::is_plain(body, &ids));
         let mut failure = None;
         set_aside(session.check_records(), &mut damage, &mut failure);
-        failure.map_or(Ok(Self { session, calls, damage, failure: None, spans: Vec::new() }), Err)
+        failure.map_or(
+            Ok(Self { session, calls, others, damage, failure: None, spans: Vec::new() }),
+            Err,
+        )
     }
 
     /// Says on stderr what was damaged, and returns whether all was well.

@@ -20,6 +20,21 @@ pub fn is_json(bytes: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
 }
 
+/// Enough to know a HAR by.
+const TOKEN_BYTES: usize = 24;
+
+fn first_tokens(head: &[u8]) -> Vec<u8> {
+    head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(TOKEN_BYTES).collect()
+}
+
+/// Whether text starts with any member that a HAR's `log` may have.
+pub fn is_har(head: &[u8]) -> bool {
+    let keys = ["version\"", "creator\"", "browser\"", "pages\"", "entries\"", "comment\"", "_"];
+    first_tokens(head)
+        .strip_prefix(br#"{"log":{""#)
+        .is_some_and(|rest| keys.iter().any(|key| rest.starts_with(key.as_bytes())))
+}
+
 /// `None` if more must be read first. `kind` is the file's extension.
 pub fn detect(kind: &str, head: &[u8], is_all: bool) -> Result<Option<Framing>> {
     let is_enough = is_all || head.len() > LONGEST_LOOK;
@@ -40,16 +55,12 @@ pub fn detect(kind: &str, head: &[u8], is_all: bool) -> Result<Option<Framing>> 
     if matches!(kind, "jsonl" | "ndjson") && !is_pretty {
         return Ok(Some(Framing::Lines));
     }
-    let start: Vec<u8> =
-        head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(24).collect();
-    if start.len() < 24 && is_pretty && !is_enough {
+    let start = first_tokens(head);
+    if start.len() < TOKEN_BYTES && is_pretty && !is_enough {
         return Ok(None);
     }
-    let is_har = ["version", "creator", "entries", "pages"]
-        .iter()
-        .any(|key| start.starts_with(format!(r#"{{"log":{{"{key}""#).as_bytes()));
     Ok(match start[..] {
-        _ if kind == "har" || is_har => Some(Framing::Har),
+        _ if kind == "har" || is_har(head) => Some(Framing::Har),
         [b'[', b'{' | b'[' | b'"' | b']', ..] | [b'['] => match (is_json(first_line), has_more) {
             (true, true) => Some(Framing::Lines),
             (true, false) if !is_enough => None,

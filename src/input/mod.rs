@@ -68,9 +68,7 @@ impl Input {
         files.retain(|file| !is_part_of(store, file));
         ensure!(!files.is_empty(), "it has no files");
         let sd_files: Vec<_> = files.extract_if(.., |file| is_sd(file)).collect();
-        let logs: Vec<_> = files
-            .extract_if(.., |file| matches!(&*kind(file), "jsonl" | "ndjson" | "har"))
-            .collect();
+        let logs: Vec<_> = files.extract_if(.., |file| is_log(file)).collect();
         inputs.extend((!files.is_empty()).then(|| Self::Files { home: folder.into(), files }));
         inputs.extend(logs.into_iter().map(|log| Self::Log(Some(log))));
         inputs.extend(
@@ -97,9 +95,9 @@ impl Input {
     /// The path by which a store knows it again. A pipe has none, and always appends.
     pub fn identity(&self) -> Option<Vec<u8>> {
         match self {
-            Self::Log(path) => {
-                identity(path.as_ref().filter(|path| path.is_file() && !path.starts_with("/dev"))?)
-            }
+            Self::Log(path) => identity(path.as_ref().filter(|path| {
+                path.is_file() && !path.starts_with("/dev/fd") && *path != Path::new("/dev/stdin")
+            })?),
             Self::Files { home, .. } => identity(home),
             // Retention changes the extension.
             Self::Sd(session) => identity(&session.first_path)
@@ -149,6 +147,21 @@ fn uncompressed_name(path: &Path) -> &Path {
 /// The extension in lower case, looking past that of compression.
 fn kind(path: &Path) -> String {
     uncompressed_name(path).extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+/// Whether a file in a folder is a log, also a rotated one, rather than one body. A HAR is known by
+/// its content too, since its headers must never land.
+fn is_log(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let mut head = Vec::new();
+    name.split(['.', '-']).skip(1).any(|word| matches!(word, "jsonl" | "ndjson"))
+        && kind(path) != "json"
+        || kind(path) == "har"
+        || File::open(path)
+            .and_then(text)
+            .and_then(|text| text.take(256).read_to_end(&mut head))
+            .is_ok()
+            && framing::is_har(&head)
 }
 
 /// What `raw` holds, out of its zstd or gzip wrapper if it has one.

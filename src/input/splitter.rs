@@ -61,6 +61,7 @@ pub struct Splitter {
     /// The line in progress is too long, and is being thrown away.
     is_discarding: bool,
     value: ValueScan,
+    requests: std::vec::IntoIter<String>,
 }
 
 impl Splitter {
@@ -75,6 +76,7 @@ impl Splitter {
             ended: 0,
             is_discarding: false,
             value: ValueScan::default(),
+            requests: Default::default(),
         };
         splitter.framing = loop {
             splitter.read()?;
@@ -90,7 +92,7 @@ impl Splitter {
 
     /// The next bodies, as soon as there are any. `spare` is a buffer to go on reading in.
     pub fn next(&mut self, mut spare: Vec<u8>) -> Result<Option<Chunk>> {
-        if self.is_at_end && self.filled == 0 {
+        if self.is_at_end && self.filled == 0 && self.requests.len() == 0 {
             return Ok(None);
         }
         let mut chunk = Chunk::default();
@@ -98,7 +100,7 @@ impl Splitter {
             let taken = match self.framing {
                 Framing::Lines => self.split_lines(&mut chunk),
                 Framing::Values | Framing::Array => self.split_values(&mut chunk)?,
-                Framing::Har => return self.split_har().map(Some),
+                Framing::Har => return self.split_har(),
             };
             if taken > 0 || self.is_at_end {
                 break taken;
@@ -187,16 +189,24 @@ impl Splitter {
         Ok(taken)
     }
 
-    fn split_har(&mut self) -> Result<Chunk> {
+    /// A HAR is read in one go, and its bodies are then handed out a few at a time.
+    fn split_har(&mut self) -> Result<Option<Chunk>> {
+        if !self.is_at_end || self.filled > 0 {
+            self.requests =
+                har::request_bodies(self.buffer[..self.filled].chain(&mut self.reader))?
+                    .into_iter();
+            (self.filled, self.is_at_end) = (0, true);
+        }
         let mut chunk = Chunk::default();
-        let bodies = har::request_bodies(self.buffer[..self.filled].chain(&mut self.reader))?;
-        for (number, body) in (1..).zip(bodies) {
+        while chunk.buffer.len() < READ
+            && let Some(body) = self.requests.next()
+        {
             let start = chunk.buffer.len();
             chunk.buffer.extend(body.as_bytes());
-            add(&mut chunk, "request", number, start..start + body.len());
+            self.ended += 1;
+            add(&mut chunk, "request", self.ended, start..start + body.len());
         }
-        (self.filled, self.is_at_end) = (0, true);
-        Ok(chunk)
+        Ok(Some(chunk).filter(|chunk| !chunk.buffer.is_empty()))
     }
 }
 

@@ -23,6 +23,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
+use tokio_io_timeout::TimeoutStream;
 
 pub use access::Access;
 
@@ -31,6 +32,8 @@ use crate::output::say;
 const MAX_CONNECTIONS: usize = 4096;
 /// How long a connection may take over a request's headers, or stay idle between requests.
 const HEADER_TIME: Duration = Duration::from_secs(30);
+/// How long a client may leave an answer unread.
+const DOWNLOAD_PAUSE: Duration = Duration::from_secs(10);
 /// How long requests in progress get to finish after SIGTERM.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
 
@@ -99,6 +102,9 @@ async fn accept(listener: std::net::TcpListener, server: Arc<Server>) -> Result<
             continue;
         };
         stream.set_nodelay(true).ok();
+        let mut stream = TimeoutStream::new(stream);
+        stream.set_write_timeout(Some(DOWNLOAD_PAUSE));
+        let stream = Box::pin(stream);
         let connection = connections.watch(
             http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app.clone())),
         );

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
-use axum::extract::Query;
+use axum::body::Bytes;
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use bodycut_store::{Error, SessionInfo, Store};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::refusal::Refusal;
 use super::views::{self, Params, Timeline};
@@ -18,18 +19,25 @@ use super::{Server, Shared};
 use crate::traced;
 
 const MAX_READERS: usize = 4;
+const MAX_UNSENT: usize = 128 << 20;
 const CACHED_TIMELINES: usize = 4;
 
 pub struct Readers {
     /// Each reader holds a pool in memory, so only a few work at once.
     turns: Arc<Semaphore>,
+    /// A permit for each byte of an answer that waits for a slow client.
+    unsent: Arc<Semaphore>,
     /// The latest timelines, each with its tenant and the state of its session.
     timelines: Mutex<VecDeque<(String, SessionInfo, Arc<Timeline>)>>,
 }
 
 impl Default for Readers {
     fn default() -> Self {
-        Self { turns: Semaphore::new(MAX_READERS).into(), timelines: Mutex::default() }
+        Self {
+            turns: Semaphore::new(MAX_READERS).into(),
+            unsent: Semaphore::new(MAX_UNSENT).into(),
+            timelines: Mutex::default(),
+        }
     }
 }
 
@@ -60,25 +68,45 @@ impl Reader {
     }
 }
 
-async fn read<T: Send + 'static>(
-    server: Shared,
+/// An answer's bytes, which count against the bound until they are sent.
+struct Unsent(
+    Vec<u8>,
+    #[allow(dead_code, reason = "it is held to be dropped")] OwnedSemaphorePermit,
+);
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+async fn read(
+    State(server): Shared,
     headers: &HeaderMap,
     uri: &Uri,
-    work: impl Fn(&Reader) -> Result<T, Error> + Send + 'static,
-) -> Result<T, Refusal> {
+    work: impl Fn(&Reader) -> Result<Vec<u8>, Error> + Send + 'static,
+) -> Result<Bytes, Refusal> {
     let tenant = server.settings.access.reader(headers, uri)?;
-    let turn = server.readers.turns.clone().acquire_owned().await;
+    let (turn, unsent) =
+        (server.readers.turns.clone().acquire_owned().await, server.readers.unsent.clone());
     let outcome = tokio::task::spawn_blocking(move || {
-        let (_turn, mut store) = (turn, Store::open_existing(&server.settings.store_path)?);
+        let mut store = Store::open_existing(&server.settings.store_path)?;
         store.set_tenant(&tenant);
-        let reader = Reader { store, tenant, server: server.0 };
+        let reader = Reader { store, tenant, server };
         // A removal may have rewritten the pool under it, once.
-        work(&reader)
-            .or_else(|error| if matches!(error, Error::Moved) { work(&reader) } else { Err(error) })
+        let bytes = work(&reader).or_else(|error| {
+            if matches!(error, Error::Moved) { work(&reader) } else { Err(error) }
+        });
+        bytes.map(|bytes| (bytes, turn))
     });
-    Ok(outcome
+    let (bytes, _turn) = outcome
         .await
-        .map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "reading failed"))??)
+        .map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "reading failed"))??;
+    let room = unsent
+        .acquire_many_owned(bytes.len().min(MAX_UNSENT) as u32)
+        .await
+        .expect("it is never closed");
+    Ok(Bytes::from_owner(Unsent(bytes, room)))
 }
 
 pub async fn body(server: Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
@@ -138,7 +166,7 @@ fn view(
 ) -> MethodRouter<Arc<Server>> {
     get(async move |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
         let json = read(server, &headers, &uri, move |reader| {
-            make(reader, &params).map(|view| view.to_string())
+            make(reader, &params).map(|view| view.to_string().into())
         })
         .await;
         json.map(|json| ([(header::CONTENT_TYPE, "application/json")], json))

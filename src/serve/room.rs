@@ -9,8 +9,8 @@ use bodycut_reference::MAX_BODY;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// For each size: its bytes, how many there are, and how many of them one tenant may have.
-const SIZES: [(usize, usize, usize); 3] =
-    [(128 << 10, 384, 256), (8 << 20, 12, 8), (MAX_BODY, 1, 1)];
+const SIZES: [(usize, usize, usize); 4] =
+    [(128 << 10, 384, 256), (8 << 20, 12, 8), (64 << 20, 3, 2), (MAX_BODY, 1, 1)];
 
 type Counts = [Arc<Semaphore>; SIZES.len()];
 

@@ -5,7 +5,7 @@ use bodycut_store::{Batch, Body, BodyError, Error, Labels, Result, Target};
 use bodycut_trace::Run;
 use bodycut_trace::wire::{Arrival, Delivery, Op, Part};
 
-use super::{MODEL_RUN, OTHER_RUN, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
+use super::{MODEL_RUN, OTHER_RUN, OVERTAKEN_OUTPUTS, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
 use crate::output;
 
 /// The session of what belongs to no run. No project's sessions start so.
@@ -85,55 +85,40 @@ struct Lander<'a, 'b> {
 }
 
 impl Lander<'_, '_> {
+    /// An arrival that names its session goes there, whatever others say, so their order is no matter.
     fn place(&mut self, Known { arrival, run, is_addressed }: &Known) -> Result<()> {
         let id = &arrival.run;
-        if arrival.op == Op::Post {
+        if *is_addressed {
             let session = session_name(id, run);
-            let awaits_patch =
-                !run.is_ended && !self.batch.holds(&session, &format!("{id}:patch"))?;
             self.store(&session, arrival, run)?;
-            if self.adopt(&session, id, run)? || awaits_patch {
-                self.batch.set_route(id, Some(&session))?;
+            if arrival.op == Op::Post && self.batch.route(id)?.is_none() {
+                self.batch.set_route(id, &session)?;
+                self.adopt(&session, id, run)?;
             }
             return Ok(());
         }
-        match (self.batch.route(id)?, is_addressed) {
-            (route, true) => {
-                // If this patch comes again, it will find its own way.
-                let session = session_name(id, run);
-                if route.as_ref() == Some(&session) && run.is_ended {
-                    self.batch.set_route(id, None)?;
-                }
-                self.store(route.as_ref().unwrap_or(&session), arrival, run)
-            }
-            (Some(session), false) => {
-                let post =
-                    self.batch.get(&session, &format!("{id}:post")).or_else(ignore_damage)?;
-                let post =
-                    post.and_then(|envelope| Arrival::from_envelope(Op::Post, id, envelope.into()));
-                self.store_with_post(
-                    &session,
-                    arrival,
-                    &post.as_ref().map(Run::of).unwrap_or_default(),
-                )
-            }
-            // With no type, it keeps all of its parts in its envelope.
-            (None, false) => self.store(&waiting_room(id), arrival, &Run::default()),
-        }
+        // With no type, a waiting patch keeps all of its parts in its envelope.
+        let Some(session) = self.batch.route(id)? else {
+            return self.store(&waiting_room(id), arrival, &Run::default());
+        };
+        let post = self.batch.get(&session, &format!("{id}:post")).or_else(ignore_damage)?;
+        let post = post.and_then(|envelope| Arrival::from_envelope(Op::Post, id, envelope.into()));
+        self.store_with_post(&session, arrival, &post.as_ref().map(Run::of).unwrap_or_default())
     }
 
-    /// Moves in the patches that overtook a post, and says whether there were any.
-    fn adopt(&mut self, session: &str, id: &str, post: &Run) -> Result<bool> {
-        let waiting = self.batch.take_session(&waiting_room(id)).or_else(ignore_damage)?;
-        for (body, labels, bytes) in &waiting {
+    /// Moves in the patches that overtook a post.
+    fn adopt(&mut self, session: &str, id: &str, post: &Run) -> Result<()> {
+        for (body, labels, bytes) in
+            self.batch.take_session(&waiting_room(id)).or_else(ignore_damage)?
+        {
             match Arrival::from_envelope(Op::Patch, id, bytes.clone().into())
                 .filter(|_| labels.role == OTHER_RUN)
             {
                 Some(patch) => self.store_with_post(session, &patch, post)?,
-                None => keep(self.batch, session, body, labels, bytes)?,
+                None => keep(self.batch, session, &body, &labels, &bytes)?,
             }
         }
-        Ok(!waiting.is_empty())
+        Ok(())
     }
 
     fn store_with_post(&mut self, session: &str, patch: &Arrival, post: &Run) -> Result<()> {
@@ -164,7 +149,22 @@ impl Lander<'_, '_> {
                 .then(|| rest.take("outputs"))
                 .flatten()
             {
-                keep(batch, session, &id(RESPONSE), &Labels::new(RESPONSE, ""), &outputs)?;
+                let (labels, is_first_post) = (
+                    Labels::new(RESPONSE, ""),
+                    arrival.op == Op::Post && !batch.holds(session, &id("post"))?,
+                );
+                let patched = if is_first_post {
+                    batch.get(session, &id(RESPONSE)).or_else(ignore_damage)?
+                } else {
+                    None
+                };
+                match patched.filter(|patched| *patched != outputs) {
+                    Some(patched) => {
+                        keep(batch, session, &variant(&id(RESPONSE), &patched), &labels, &patched)?;
+                        keep(batch, session, &id(OVERTAKEN_OUTPUTS), &labels, &outputs)?;
+                    }
+                    None => keep(batch, session, &id(RESPONSE), &labels, &outputs)?,
+                }
             }
         }
         rest.write_envelope(&mut self.envelope);
@@ -191,7 +191,7 @@ fn keep(batch: &mut Batch, session: &str, id: &str, labels: &Labels, bytes: &[u8
     };
     let outcome = match put(id) {
         Err(Error::Body(BodyError::Conflict { .. } | BodyError::Damaged { .. })) => {
-            put(&format!("{id}~{:016x}", content_hash(bytes)))
+            put(&variant(id, bytes))
         }
         outcome => outcome,
     };
@@ -200,6 +200,10 @@ fn keep(batch: &mut Batch, session: &str, id: &str, labels: &Labels, bytes: &[u8
         return Ok(());
     }
     outcome.map(drop)
+}
+
+fn variant(id: &str, bytes: &[u8]) -> String {
+    format!("{id}~{:016x}", content_hash(bytes))
 }
 
 /// Damage in what is stored must not keep new arrivals out.

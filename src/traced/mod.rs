@@ -6,6 +6,7 @@
 //! | `RUN:request` | a model call's posted inputs |
 //! | `RUN:patch.inputs` | its patched inputs, which are the request if none were posted |
 //! | `RUN:response` | its outputs, from an arrival that carries its end |
+//! | `RUN:post.outputs` | an ended post's outputs, which are the response, if a patch came first with others |
 //! | `RUN:attachment.NAME` | a file |
 //!
 //! Other bytes under an id that is taken are kept as `ID~HASH`.
@@ -14,7 +15,7 @@ mod ingest;
 mod view;
 
 pub use ingest::Prepared;
-pub(crate) use view::{TracedCall, calls, parts, read};
+pub(crate) use view::{TracedCall, calls, is_plain, parts, read};
 
 /// What every output about traced bodies must make clear.
 pub(crate) const WHOSE_VIEW: &str =
@@ -27,4 +28,5 @@ const OTHER_RUN: &str = "run";
 
 const REQUEST: &str = "request";
 const PATCHED_INPUTS: &str = "patch.inputs";
+const OVERTAKEN_OUTPUTS: &str = "post.outputs";
 const RESPONSE: &str = "response";

@@ -1,12 +1,12 @@
 //! Deriving model calls, and the tools around them, from the arrivals in a session.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bodycut_store::{BodyError, BodyInfo, Error, Result, Session};
 use bodycut_trace::wire::{Arrival, Op};
 use bodycut_trace::{Run, Usage};
 
-use super::{MODEL_RUN, OTHER_RUN, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
+use super::{MODEL_RUN, OTHER_RUN, OVERTAKEN_OUTPUTS, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
 use crate::conversation::Call;
 
 /// What the trace says about a model call.
@@ -51,9 +51,18 @@ fn open(session: &mut Session, body: &BodyInfo) -> Result<Arrival> {
     arrival.ok_or_else(|| BodyError::damaged_body(&body.id, "it is not an envelope").into())
 }
 
+/// Whether a body of a traced session came some other way, given the ids of the model calls.
+pub fn is_plain(body: &BodyInfo, calls: &HashSet<&str>) -> bool {
+    let is_of_call = body.id.rsplit_once(':').is_some_and(|(run, _)| calls.contains(run));
+    !is_of_call && [REQUEST, RESPONSE].contains(&&*body.labels.role)
+}
+
 /// The session's model calls by their start. An envelope that cannot be read goes to `damage`.
-pub fn calls(session: &mut Session, damage: &mut Vec<BodyError>) -> Result<Vec<Call>> {
-    let bodies = session.bodies()?;
+pub fn calls(
+    session: &mut Session,
+    bodies: &[BodyInfo],
+    damage: &mut Vec<BodyError>,
+) -> Result<Vec<Call>> {
     let by_id: HashMap<_, _> = bodies.iter().map(|body| (&*body.id, body)).collect();
     let (mut runs, mut model_calls) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     for (body, (run, _)) in bodies.iter().filter_map(|body| Some((body, envelope_of(body)?))) {
@@ -74,7 +83,10 @@ pub fn calls(session: &mut Session, damage: &mut Vec<BodyError>) -> Result<Vec<C
     let mut calls = Vec::new();
     for id in model_calls {
         let body = |suffix: &str| by_id.get(&*format!("{id}:{suffix}")).copied().cloned();
-        let (request, response) = (body(REQUEST).or_else(|| body(PATCHED_INPUTS)), body(RESPONSE));
+        let (request, response) = (
+            body(REQUEST).or_else(|| body(PATCHED_INPUTS)),
+            body(OVERTAKEN_OUTPUTS).or_else(|| body(RESPONSE)),
+        );
         let (mut run, sizes) = tree.run(id)?;
         let mut outputs = Vec::new();
         if run.usage == Usage::default()
@@ -172,18 +184,27 @@ pub fn parts(session: &mut Session, body: &BodyInfo) -> Result<Vec<(String, usiz
 
 /// Replaces the contents of `out` with a stored body, a call's request, or a part of an envelope.
 pub fn read(session: &mut Session, id: &str, out: &mut Vec<u8>) -> Result<()> {
-    let missing = match session.find(id) {
-        Err(error @ Error::Body(BodyError::NotFound { .. })) if session.info().is_traced => error,
-        found => return session.read(&found?, out),
+    let (run, suffix) =
+        id.rsplit_once(':').filter(|_| session.info().is_traced).unwrap_or((id, ""));
+    let sibling = |suffix: &str| format!("{run}:{suffix}");
+    // Each stored body that could hold it, with the part of it that is meant, best first.
+    let places = match (suffix, suffix.split_once('.')) {
+        (REQUEST, _) => vec![(id.into(), None), (sibling(PATCHED_INPUTS), None)],
+        (RESPONSE, _) => vec![(sibling(OVERTAKEN_OUTPUTS), None), (id.into(), None)],
+        (_, Some((envelope, part))) => vec![(id.into(), None), (sibling(envelope), Some(part))],
+        _ => vec![(id.into(), None)],
     };
-    let Some((run, suffix)) = id.rsplit_once(':') else { return Err(missing) };
-    let mut find =
-        |suffix: &str| session.find(&format!("{run}:{suffix}")).map_err(|_| missing.clone());
-    let Some((op, name)) = suffix.split_once('.') else {
-        let patched = if suffix == REQUEST { find(PATCHED_INPUTS)? } else { return Err(missing) };
-        return session.read(&patched, out);
-    };
-    let envelope = find(op)?;
-    *out = open(session, &envelope)?.take(name).ok_or(missing)?.into();
-    Ok(())
+    for (stored, part) in places {
+        match (session.find(&stored), part) {
+            (Err(Error::Body(_)), _) => {}
+            (found, None) => return session.read(&found?, out),
+            (found, Some(part)) => {
+                if let Some(bytes) = open(session, &found?)?.take(part) {
+                    *out = bytes.into();
+                    return Ok(());
+                }
+            }
+        }
+    }
+    session.check_records().and(Err(BodyError::NotFound { id: id.into() }.into()))
 }

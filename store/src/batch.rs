@@ -119,10 +119,16 @@ impl<'a> Batch<'a> {
 
     /// Lands a request under the session's next number.
     pub fn append(&mut self, session: &str, bytes: &[u8]) -> Result<Appended> {
-        let last_number =
-            self.session(session)?.map_or(0, |session| self.sessions[session].row.last_number);
-        let (pool, content_hash) = self
-            .land(Target::named(session), &Body::request(&(last_number + 1).to_string(), bytes))?;
+        let mut number =
+            1 + self.session(session)?.map_or(0, |session| self.sessions[session].row.last_number);
+        // Ids this long are not tracked as numbers, so any of them may be taken.
+        while id_number(&number.to_string()).is_none()
+            && self.holds(session, &number.to_string())?
+        {
+            number += 1;
+        }
+        let (pool, content_hash) =
+            self.land(Target::named(session), &Body::request(&number.to_string(), bytes))?;
         let index = pool.packer.index();
         Ok(Appended { content_hash, is_json: pool.json.is_json(index, index.bodies() - 1, bytes) })
     }
@@ -165,10 +171,10 @@ impl<'a> Batch<'a> {
         self.db.route(&self.tenant, run)
     }
 
-    /// Notes the session of `run`, or forgets it.
-    pub fn set_route(&mut self, run: &str, session: Option<&str>) -> Result<()> {
-        let session = session.map(|name| self.session_or_new(name)).transpose()?;
-        self.db.set_route(&self.tenant, run, session.map(|session| self.sessions[session].row.id))
+    /// Notes the session of `run`, for as long as that session lasts.
+    pub fn set_route(&mut self, run: &str, session: &str) -> Result<()> {
+        let session = self.session_or_new(session)?;
+        self.db.set_route(&self.tenant, run, self.sessions[session].row.id)
     }
 
     /// Counts one more call in a traced session.
@@ -181,7 +187,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Removes a small session, and returns its bodies with their ids and labels. Its blocks are
-    /// erased by the next removal or compaction.
+    /// erased by the next removal or compaction. Nothing more may be put in it in this batch.
     pub fn take_session(&mut self, name: &str) -> Result<Vec<Taken>> {
         let Some(session) = self.session(name)? else { return Ok(Vec::new()) };
         let (Touched { row, holdings, .. }, mut bodies) = (&self.sessions[session], Vec::new());

@@ -40,7 +40,7 @@ impl Store {
 }
 
 pub fn sweep(db: &Db) -> Result<()> {
-    let mut stale = db.stale_pools()?;
+    let mut stale = db.write(|| db.delete_stale_marks().and_then(|()| db.stale_pools()))?;
     for &pool in &stale {
         loop {
             match rewrite(db, pool) {
@@ -63,6 +63,7 @@ pub fn sweep(db: &Db) -> Result<()> {
         }
         Ok(true)
     })?;
+    db.delete_leftovers()?;
     db.shrink()?;
     db.empty_log()
 }

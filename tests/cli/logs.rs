@@ -99,6 +99,15 @@ fn a_body_in_a_file_of_its_own_is_never_touched() {
 }
 
 #[test]
+fn a_folder_never_takes_a_har_or_a_rotated_log_for_one_body() {
+    let shell = Shell::new();
+    shell.write("in/capture.json", r#"{"log": {"browser": {}, "entries": [{"request": {"headers": ["secret"], "postData": {"text": "{}"}}}]}}"#);
+    shell.write("in/app.jsonl.1", CLEAN);
+    assert_eq!(column(&shell.json("cut in"), "calls"), [2, 1]);
+    assert_eq!(shell.text("cat"), format!("{CLEAN}{{}}\n"));
+}
+
+#[test]
 fn pretty_values_in_a_row_are_bodies() {
     let shell = Shell::new();
     shell.write("a.txt", "{\n \"a\": 1\n}\n{\n \"b\": \"}\"\n}{\n \"c\"");

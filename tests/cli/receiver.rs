@@ -82,6 +82,45 @@ fn the_post_counts_as_first_and_only_an_end_brings_a_response() {
 }
 
 #[test]
+fn arrivals_that_disagree_give_the_same_in_any_order() {
+    let run = |thread: &str, outputs: &str| json!([{"id": "r", "run_type": "llm", "session_name": "p", "end_time": 1, "outputs": outputs, "extra": {"metadata": {"thread_id": thread}}}]);
+    let (post, patch) =
+        (batch(json!({"post": run("t", "posted")})), batch(json!({"patch": run("t", "patched")})));
+    let (bare, elsewhere) = (
+        batch(json!({"patch": [{"id": "r", "events": "late"}]})),
+        batch(json!({"patch": run("u", "moved")})),
+    );
+    for order in [[&post, &patch, &bare, &elsewhere], [&elsewhere, &bare, &patch, &post]] {
+        let shell = Shell::new();
+        shell.deliver("", order.into_iter().chain([&Request::new("PUT /bodies/p/t/plain", "put")]));
+        assert_eq!(
+            [shell.text("cat p/t r:response"), shell.text("cat p/t"), shell.text("cat p/u")],
+            ["\"posted\"", "\"posted\"\nput\n", "\"moved\"\n"]
+        );
+        let all: String = column(&shell.json("ls p/t --all"), "id")
+            .iter()
+            .map(|id| shell.text(&format!("cat p/t {}", id.as_str().unwrap())))
+            .collect();
+        assert!(all.contains("patched") && all.contains("late"), "{all}");
+        assert_eq!(shell.json("export p/t out.sd")[0]["bodies"], 2);
+        ["rm p/t", "rm p/u"].iter().for_each(|line| _ = shell.ok(line));
+        assert!(shell.json("ls").is_empty());
+    }
+}
+
+#[test]
+fn a_patch_is_kept_when_it_shares_a_commit_with_its_overtaken_post() {
+    let shell = Shell::new();
+    let both = Request::new(
+        "POST /runs/batch",
+        r#"{"post":[{"id":"r"}],"patch":[{"id":"r","error":"kept"}]}"#,
+    );
+    shell.deliver("", [&Request::new("PATCH /runs/r", r#"{"events":[1]}"#), &both]);
+    let parts = shell.text("ls default@r --all");
+    assert!(parts.contains(".error") && parts.contains(".events"), "{parts}");
+}
+
+#[test]
 fn any_project_and_thread_is_a_session_of_its_own() {
     let pairs = [
         ("a/b", "c"),

@@ -217,8 +217,14 @@ impl Db {
 
     /// The pool that first had `mark`, with its rank.
     pub fn marked_pool(&self, tenant: &str, mark: u32) -> Result<Option<(PoolId, u32)>> {
-        let sql = "SELECT pool, rank FROM marks m JOIN pools ON id = pool WHERE m.tenant = ? AND mark = ?";
+        let sql = "SELECT pool, rank FROM marks m JOIN pools ON id = pool WHERE m.tenant = ? AND mark = ? AND state != 2";
         self.one(sql, (tenant, mark), |row| row.try_into())
+    }
+
+    /// Frees the marks of stale pools for others to take.
+    pub fn delete_stale_marks(&self) -> Result<()> {
+        self.run("DELETE FROM marks WHERE pool IN (SELECT id FROM pools WHERE state = 2)", [])
+            .map(drop)
     }
 
     pub fn add_mark(&self, pool: &PoolRow, mark: u32) -> Result<()> {

@@ -75,10 +75,10 @@ CREATE TABLE sources (
     PRIMARY KEY (path, session)
 ) WITHOUT ROWID;
 
--- The session of each run whose later arrivals may not name it.
+-- The session of each run's post, for patches that do not name it.
 CREATE TABLE routes (
     tenant  TEXT NOT NULL,
-    run     TEXT NOT NULL,
+    run     BLOB NOT NULL,                          -- 16 bytes for a UUID, or else text
     session INTEGER NOT NULL,
     PRIMARY KEY (tenant, run)
 ) WITHOUT ROWID;

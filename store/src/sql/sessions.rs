@@ -1,6 +1,8 @@
 //! Sessions, and the rows that hang on them.
 
 use rusqlite::Row;
+use rusqlite::types::Value;
+use uuid::Uuid;
 
 use super::{Db, PoolId, PoolState};
 use crate::{Result, Source};
@@ -129,12 +131,8 @@ impl Db {
             self.run("DELETE FROM holdings WHERE session = ?", [session])?;
             self.run("DELETE FROM sessions WHERE id = ?", [session])?;
         }
-        self.run(
-            "DELETE FROM marks WHERE pool IN (SELECT id FROM pools WHERE state = ?)",
-            [PoolState::Stale as u8],
-        )?;
-        self.run("DELETE FROM sources WHERE session NOT IN (SELECT id FROM sessions)", [])?;
-        self.run("DELETE FROM routes WHERE session NOT IN (SELECT id FROM sessions)", []).map(drop)
+
+        Ok(())
     }
 
     pub fn holdings(&self, session: SessionId) -> Result<Vec<Holding>> {
@@ -198,16 +196,34 @@ impl Db {
 
     pub fn route(&self, tenant: &str, run: &str) -> Result<Option<String>> {
         let sql = "SELECT name FROM routes r JOIN sessions ON id = session WHERE r.tenant = ? AND run = ?";
-        self.one(sql, [tenant, run], |row| row.get(0))
+        self.one(sql, (tenant, run_key(run)), |row| row.get(0))
     }
 
-    pub fn set_route(&self, tenant: &str, run: &str, session: Option<SessionId>) -> Result<()> {
-        match session {
-            Some(session) => {
-                self.run("INSERT OR REPLACE INTO routes VALUES (?, ?, ?)", (tenant, run, session))
-            }
-            None => self.run("DELETE FROM routes WHERE tenant = ? AND run = ?", [tenant, run]),
-        }
-        .map(drop)
+    pub fn set_route(&self, tenant: &str, run: &str, session: SessionId) -> Result<()> {
+        self.run("INSERT OR REPLACE INTO routes VALUES (?, ?, ?)", (tenant, run_key(run), session))
+            .map(drop)
     }
+
+    /// Deletes the routes and sources of sessions that are gone. The search takes no lock, since an
+    /// index by session would double the size of the routes.
+    pub fn delete_leftovers(&self) -> Result<()> {
+        for (table, key) in [("routes", "tenant, run"), ("sources", "path, session")] {
+            let is_leftover = "session NOT IN (SELECT id FROM sessions)";
+            let mut keys: Vec<(Value, Value)> =
+                self.all(&format!("SELECT {key} FROM {table} WHERE {is_leftover}"), [], |row| {
+                    row.try_into()
+                })?;
+            let delete = format!("DELETE FROM {table} WHERE ({key}) = (?, ?) AND {is_leftover}");
+            self.write_in_slices(|| {
+                keys.pop().map_or(Ok(false), |key| self.run(&delete, key).map(|_| true))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// There is a row for every run, so a UUID is kept in half the space. Its order stays.
+fn run_key(run: &str) -> Value {
+    let uuid = Uuid::try_parse(run).ok().filter(|uuid| uuid.to_string() == run);
+    uuid.map_or_else(|| Value::Text(run.into()), |uuid| Value::Blob(uuid.as_bytes().into()))
 }

@@ -67,6 +67,20 @@ fn ids_and_labels_come_back_as_they_were() {
 }
 
 #[test]
+fn appending_never_reuses_an_id() {
+    let scratch = Scratch::new();
+    let mut store = scratch.open();
+    ["999999999999999999", "1000000000000000001"]
+        .iter()
+        .for_each(|id| _ = store.put("s", id, b"").unwrap());
+    append_all(&mut store, "s", &[vec![0], vec![2]]);
+    assert_eq!(
+        [0, 2].map(|last| store.get("s", &format!("100000000000000000{last}")).unwrap()),
+        [[0], [2]]
+    );
+}
+
+#[test]
 fn a_failed_batch_leaves_no_trace() {
     let (scratch, bodies) = (Scratch::new(), conversation(6));
     let mut store = scratch.open();

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use foldhash::HashSet;
 use similar::{Algorithm, DiffTag};
 
 use crate::prompt::{MessageId, Outline};
@@ -123,25 +124,33 @@ impl Alignment {
     }
 
     fn diff(&mut self, old: &[MessageId], new: &[MessageId]) {
-        let (old_start, new_start) = self.ends();
         let front = old.iter().zip(new).take_while(|(a, b)| a == b).count();
         self.push(Fate::Kept, front);
         let (old, new) = (&old[front..], &new[front..]);
-        let ops = (old.len() * new.len() <= MAX_COMPARISONS)
-            .then(|| similar::capture_diff_slices(Algorithm::Myers, old, new));
-        let runs = ops.map_or(vec![(DiffTag::Replace, old.len(), new.len())], |ops| {
-            ops.iter().map(|op| (op.tag(), op.old_range().len(), op.new_range().len())).collect()
-        });
-        for (tag, old_len, new_len) in runs {
-            let paired = old_len.min(new_len);
-            self.push(if tag == DiffTag::Equal { Fate::Kept } else { Fate::Changed }, paired);
-            self.push(Fate::Dropped, old_len - paired);
-            self.push(Fate::Added, new_len - paired);
+        // The search is quadratic in what differs, so it sees only messages that both lists have.
+        let shared = |list: &[MessageId], other: &[MessageId]| -> (Vec<_>, Vec<_>) {
+            let other: HashSet<_> = other.iter().collect();
+            list.iter().copied().enumerate().filter(|(_, id)| other.contains(id)).unzip()
+        };
+        let ((old_at, old_ids), (new_at, new_ids)) = (shared(old, new), shared(new, old));
+        let ops = (old_ids.len() * new_ids.len() <= MAX_COMPARISONS)
+            .then(|| similar::capture_diff_slices(Algorithm::Myers, &old_ids, &new_ids));
+        let equal = ops
+            .iter()
+            .flatten()
+            .filter(|op| op.tag() == DiffTag::Equal)
+            .flat_map(|op| op.old_range().zip(op.new_range()));
+        let (mut old_done, mut new_done) = (0, 0);
+        for (old_next, new_next, kept) in
+            equal.map(|(old, new)| (old_at[old], new_at[new], 1)).chain([(old.len(), new.len(), 0)])
+        {
+            let paired = (old_next - old_done).min(new_next - new_done);
+            self.push(Fate::Changed, paired);
+            self.push(Fate::Dropped, old_next - old_done - paired);
+            self.push(Fate::Added, new_next - new_done - paired);
+            self.push(Fate::Kept, kept);
+            (old_done, new_done) = (old_next + 1, new_next + 1);
         }
-        debug_assert_eq!(
-            self.ends(),
-            (old_start + front + old.len(), new_start + front + new.len())
-        );
     }
 
     fn ends(&self) -> (usize, usize) {
