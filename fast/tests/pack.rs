@@ -1,6 +1,6 @@
 //! The tuned `pack/1` cutter against the plain decoder, and the cases that broke other stores.
 
-use bodycut_fast::pack::{JsonCheck, Pack, Packer, sketch};
+use bodycut_fast::pack::{Index, JsonCheck, Pack, Packer, sketch};
 use bodycut_reference::pack::{Extent, Op, Plain, Record, checksum, content_hash};
 use bodycut_reference::{Body, Bytes, Cutter, Outcome, json};
 use bodycut_sim::kit::{Case, Level, Step, assert_cases, assert_conforms};
@@ -40,6 +40,61 @@ fn the_json_check_agrees_with_a_full_parse() {
             );
         }
     }
+}
+
+#[test]
+fn the_json_check_skips_what_was_copied_wherever_it_has_moved() {
+    let settings = Settings {
+        conversations: 3,
+        habits: vec![Habit::ChangingField],
+        ..Settings::new(Window(32_000), Strategy::Trim)
+    };
+    let (mut packer, mut check, mut wire) = (Packer::default(), JsonCheck::default(), 0);
+    for (place, call) in settings.calls().enumerate() {
+        packer.cut(&call.body);
+        assert!(check.is_json(packer.index(), place, &call.body));
+        wire += call.body.len() as u64;
+    }
+    assert!(
+        (wire * 8 / 10..wire).contains(&check.bytes_skipped()),
+        "{} of {wire}",
+        check.bytes_skipped()
+    );
+}
+
+#[test]
+fn a_packer_resumes_from_its_parts_and_knows_its_memory() {
+    let (mut packer, mut index, body) =
+        (Packer::default(), Index::default(), Rng::new(1).bytes(1 << 20));
+    let cost =
+        allocation_counter::measure(|| assert_eq!(packer.cut(&body), [Op::New { len: 1 << 20 }]));
+    assert!(
+        (cost.bytes_current * 9 / 10..cost.bytes_current * 12 / 10)
+            .contains(&(packer.memory() as i64)),
+        "{cost:?}"
+    );
+    assert!(Packer::resume(Index::default(), body.clone()).is_none());
+
+    index.push(&[Op::New { len: 1 << 20 }]).unwrap();
+    index.push_lost(1 << 20);
+    assert!(index.push(&[Op::Body { back: 1, shift: 0, extent: Extent::Len(1) }]).is_none());
+    let (before, mut resumed) = (index.memory(), Packer::resume(index, body.clone()).unwrap());
+    assert_eq!(resumed.cut(&body), [Op::Pool { from: 0, len: 1 << 20 }]);
+    assert!((before + 24..before + 64).contains(&resumed.index().memory()));
+}
+
+#[test]
+fn a_call_that_adds_to_its_history_is_one_copy_and_its_new_bytes() {
+    let (mut packer, text) = (Packer::default(), Rng::new(1).bytes(9000));
+    let ops = [3000, 6000, 9000].map(|len| packer.cut(&[&text[..len], b"]}"].concat()));
+    assert_eq!(
+        ops[2],
+        [Op::Body { back: 1, shift: 0, extent: Extent::AllBut(2) }, Op::New { len: 3002 }]
+    );
+    assert_eq!(
+        packer.cut(&text[2000..4000]),
+        [Op::Body { back: 2, shift: 2000, extent: Extent::Len(2000) }]
+    );
 }
 
 /// Records that our writer never emits, some legal and some a step out of bounds.
@@ -226,8 +281,14 @@ fn scattered_edits_stay_cheap() {
         body[at] ^= 1;
         body.clone()
     });
-    let per_call = (landed(bodies) - 50_000) / 1500;
+    let lens = record_lens(bodies, false);
+    let per_call = lens[1..].iter().sum::<usize>() / 1500;
     assert!(per_call < 250, "{per_call}");
+    let flattened = lens[1..].iter().filter(|&&len| len > 100).count();
+    assert!(
+        (1..150).contains(&flattened),
+        "long walks are flattened now and then, not {flattened} times"
+    );
 }
 
 #[test]
@@ -238,4 +299,5 @@ fn sketches_overlap_as_texts_do() {
         |x: &[u8], y: &[u8]| sketch(x, 16).iter().filter(|key| sketch(y, 16).contains(key)).count();
     assert!(overlap(&[&a[..], &prompt].concat(), &[&prompt[..], &b].concat()) > 12);
     assert_eq!(overlap(&a, &b), 0);
+    assert!((140..240).contains(&sketch(&prompt, usize::MAX).len()), "one anchor in eight");
 }

@@ -53,7 +53,14 @@ impl Cat {
         match (&self.id, session.info().is_traced) {
             (Some(id), true) => {
                 let mut bytes = Vec::new();
-                printer.print(traced::read(&mut session, id, &mut bytes).map(|()| vec![&*bytes]))
+                printer
+                    .print(traced::read(&mut session, id, &mut bytes).map(|()| vec![&*bytes]))?;
+                if !printer.is_whole {
+                    output::say(
+                        "a call's bodies are CALL:request and CALL:response; `ls SESSION --all` lists every id",
+                    );
+                }
+                Ok(())
             }
             (Some(id), false) => {
                 printer.print(session.find(id).and_then(|body| session.pieces(&body)))
@@ -61,6 +68,9 @@ impl Cat {
             (None, true) => {
                 let mut conversation = Conversation::open(session)?;
                 printer.is_whole &= conversation.report_damage();
+                if conversation.calls.is_empty() && self.session.is_some() {
+                    output::say(traced::NO_CALLS);
+                }
                 let mut bodies = conversation
                     .calls
                     .iter()

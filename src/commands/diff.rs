@@ -39,7 +39,8 @@ impl Diff {
             None => {
                 let name = spell_name(&conversation.calls[given].id);
                 let row = conversation.timeline()?.into_iter().find(|row| row.facts.call == name);
-                let previous = row.and_then(|row| parse_name(&row.previous?).ok());
+                let row = row.with_context(|| format!("body {name} is a response, not a call"))?;
+                let previous = row.previous.and_then(|previous| parse_name(&previous).ok());
                 let previous = previous.with_context(|| {
                     format!(
                         "call {name} has no predecessor; give two ids to compare it with another"

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Global, chosen_sessions};
 use crate::conversation::{Conversation, Row};
 use crate::output::{self, Report, parse_name, spell_name};
-use crate::traced::WHOSE_VIEW;
+use crate::traced::{NO_CALLS, WHOSE_VIEW};
 
 #[derive(clap::Args)]
 pub struct History {
@@ -45,7 +45,11 @@ impl History {
             }
             report.flush()?;
             is_well &= conversation.report_damage();
-            has_traces |= conversation.session.info().is_traced;
+            let is_traced = conversation.session.info().is_traced;
+            has_traces |= is_traced && !rows.is_empty();
+            if is_traced && rows.is_empty() && self.session.is_some() {
+                output::say(NO_CALLS);
+            }
         }
         if has_traces && !global.json {
             output::say(WHOSE_VIEW);

@@ -157,7 +157,9 @@ fn list_calls(conversation: Conversation, json: bool) -> Result<bool> {
         })?;
     }
     report.flush()?;
-    if !json {
+    if conversation.calls.is_empty() {
+        output::say(traced::NO_CALLS);
+    } else if !json {
         output::say(format_args!(
             "{}; `cat SESSION CALL:request` prints one, and --all lists the rest",
             traced::WHOSE_VIEW
@@ -168,14 +170,11 @@ fn list_calls(conversation: Conversation, json: bool) -> Result<bool> {
 
 fn list_parts(mut session: Session, json: bool) -> Result<()> {
     let mut report = Report::new(json, &["ID", "KIND", ">BYTES"]);
-    session.for_each(|session, body| {
-        let kind = if body.labels.src.is_empty() { &body.labels.role } else { &body.labels.src };
-        traced::parts(session, &body)?.into_iter().try_for_each(|(id, len)| {
-            let id = spell_name(&id);
-            anyhow::Ok(report.row(&json!({"id": id, "kind": kind, "bytes": len}), || {
-                vec![id, kind.clone(), len.to_string()]
-            })?)
-        })
+    traced::for_each_part(&mut session, |id, kind, len| {
+        let id = spell_name(id);
+        anyhow::Ok(report.row(&json!({"id": id, "kind": kind, "bytes": len}), || {
+            vec![id, kind.into(), len.to_string()]
+        })?)
     })?;
     Ok(report.flush()?)
 }

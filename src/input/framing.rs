@@ -16,6 +16,15 @@ pub enum Framing {
 /// A first line longer than this is not waited for.
 const LONGEST_LOOK: usize = 16 << 20;
 
+/// What would otherwise land as lines of noise, by the bytes at some offset.
+const ARCHIVES: [(usize, &[u8], &str); 5] = [
+    (0, b"\xfd7zXZ\0", "an xz file"),
+    (4, b"1AY&SY", "a bzip2 file"),
+    (0, b"PK\x03\x04", "a zip archive"),
+    (257, b"ustar\0", "a tar archive"),
+    (257, b"ustar  \0", "a tar archive"),
+];
+
 pub fn is_json(bytes: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
 }
@@ -38,6 +47,12 @@ pub fn is_har(head: &[u8]) -> bool {
 /// `None` if more must be read first. `kind` is the file's extension.
 pub fn detect(kind: &str, head: &[u8], is_all: bool) -> Result<Option<Framing>> {
     let is_enough = is_all || head.len() > LONGEST_LOOK;
+    if let Some((.., name)) = ARCHIVES
+        .iter()
+        .find(|(at, magic, _)| head.get(*at..).is_some_and(|bytes| bytes.starts_with(magic)))
+    {
+        bail!("it is {name}, and only gzip and zstd are read; unpack it first");
+    }
     let head = head.trim_ascii_start();
     if let [b'{' | b'[', 0, _, 0, ..] | [0, b'{' | b'[', 0, ..] = head {
         bail!("it looks like UTF-16 with no byte order mark; save it as UTF-8");

@@ -154,7 +154,10 @@ fn kind(path: &Path) -> String {
 fn is_log(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let mut head = Vec::new();
-    name.split(['.', '-']).skip(1).any(|word| matches!(word, "jsonl" | "ndjson"))
+    name.split('.')
+        .skip(1)
+        .filter_map(|suffix| suffix.split('-').next())
+        .any(|word| matches!(word, "jsonl" | "ndjson" | "log"))
         && kind(path) != "json"
         || kind(path) == "har"
         || File::open(path)

@@ -247,7 +247,8 @@ impl ValueScan {
     fn next(&mut self, bytes: &[u8], start: &mut usize, at: &mut usize) -> Option<Range<usize>> {
         loop {
             if self.is_in_string && !self.is_escaped {
-                *at += memchr::memchr2(b'"', b'\\', &bytes[*at..]).unwrap_or(bytes.len() - *at);
+                *at +=
+                    memchr::memchr3(b'"', b'\\', b'\n', &bytes[*at..]).unwrap_or(bytes.len() - *at);
             }
             let byte = *bytes.get(*at)?;
             let is_gap = self.depth == 0
@@ -267,6 +268,8 @@ impl ValueScan {
             match byte {
                 _ if std::mem::take(&mut self.is_escaped) => {}
                 b'"' => self.is_in_string = !self.is_in_string,
+                // No string spans lines, so a stray quote does not swallow the values after it.
+                b'\n' => self.is_in_string = false,
                 b'\\' if self.is_in_string => self.is_escaped = true,
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' if self.depth > 1 => self.depth -= 1,

@@ -140,11 +140,14 @@ fn routes(server: Arc<Server>) -> Router {
         .route("/runs/multipart", post(writing::multipart))
         .route("/runs/batch", post(writing::batch))
         .route("/runs/{id}", patch(writing::patch_run))
+        .route("/feedback", post(writing::feedback))
         .route("/bodies/{*path}", get(reading::body).put(writing::put_body));
     Router::new()
         .nest("/api/v1", api.clone())
         .merge(api)
         .merge(reading::page_routes())
+        .fallback(writing::unknown)
+        .method_not_allowed_fallback(writing::unknown)
         .layer(axum::middleware::from_fn_with_state(server.clone(), access::guard))
         .with_state(server)
 }

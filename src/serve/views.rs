@@ -132,7 +132,7 @@ fn show(message: &Message, limit: usize) -> Value {
     let blocks = message.blocks.iter().map(|block| {
         let shown = match &*block.kind {
             "tool_call" => preview(&Json::new(block.text.as_bytes()).pretty(), limit),
-            "text" | "tool_result" | "thinking" => preview(&block.text, limit),
+            "text" | "tool_result" | "tool_error" | "thinking" => preview(&block.text, limit),
             // Mostly base64, which nobody reads.
             _ => preview(&block.text, if limit == PREVIEW { 160 } else { limit }),
         };

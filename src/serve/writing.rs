@@ -1,9 +1,11 @@
 //! The endpoints that write: LangSmith's, and one for a plain body.
 
+use std::sync::Once;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use bodycut_store::{Error, Labels, Put, Target};
 use bodycut_trace::wire::{self, Delivery, MAX_PARTS, Route, UNREADABLE};
 use serde_json::{Value, json};
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::intake::{Intake, Undecodable};
 use super::refusal::Refusal;
-use crate::output::parse_name;
+use crate::output::{parse_name, say};
 use crate::traced::Prepared;
 
 type Answer = Result<(StatusCode, Json<Value>), Refusal>;
@@ -60,6 +62,23 @@ pub async fn patch_run(
     body: Body,
 ) -> Answer {
     ingest(server, Route::Patch(id), &headers, body).await
+}
+
+pub async fn feedback(server: Shared, headers: HeaderMap, body: Body) -> Answer {
+    ingest(server, Route::Feedback, &headers, body).await
+}
+
+/// A client with a wrong endpoint drops its traces quietly, so the first such write is logged.
+pub async fn unknown(method: Method, uri: Uri) -> Refusal {
+    static FIRST: Once = Once::new();
+    let why = format!(
+        "{method} {} is not served; LANGSMITH_ENDPOINT takes no path, and bodies take GET and PUT",
+        uri.path()
+    );
+    if method != Method::GET {
+        FIRST.call_once(|| say(&why));
+    }
+    Refusal::new(StatusCode::NOT_FOUND, why)
 }
 
 async fn ingest(server: Shared, route: Route, headers: &HeaderMap, body: Body) -> Answer {

@@ -5,7 +5,7 @@ use bodycut_store::{Batch, Body, BodyError, Error, Labels, Result, Target};
 use bodycut_trace::Run;
 use bodycut_trace::wire::{Arrival, Delivery, Op, Part};
 
-use super::{MODEL_RUN, OTHER_RUN, OVERTAKEN_OUTPUTS, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
+use super::{ATTACHMENT, MODEL_RUN, OTHER_RUN, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
 use crate::output;
 
 /// The session of what belongs to no run. No project's sessions start so.
@@ -149,22 +149,13 @@ impl Lander<'_, '_> {
                 .then(|| rest.take("outputs"))
                 .flatten()
             {
-                let (labels, is_first_post) = (
-                    Labels::new(RESPONSE, ""),
-                    arrival.op == Op::Post && !batch.holds(session, &id("post"))?,
-                );
-                let patched = if is_first_post {
-                    batch.get(session, &id(RESPONSE)).or_else(ignore_damage)?
-                } else {
-                    None
-                };
-                match patched.filter(|patched| *patched != outputs) {
-                    Some(patched) => {
-                        keep(batch, session, &variant(&id(RESPONSE), &patched), &labels, &patched)?;
-                        keep(batch, session, &id(OVERTAKEN_OUTPUTS), &labels, &outputs)?;
-                    }
-                    None => keep(batch, session, &id(RESPONSE), &labels, &outputs)?,
-                }
+                keep(
+                    batch,
+                    session,
+                    &id(RESPONSE),
+                    &Labels::new(RESPONSE, &precedence(run, arrival.op)),
+                    &outputs,
+                )?;
             }
         }
         rest.write_envelope(&mut self.envelope);
@@ -174,7 +165,7 @@ impl Lander<'_, '_> {
                 batch,
                 session,
                 &id(&format!("attachment.{}", file.part.name)),
-                &Labels::new("attachment", &file.media_type),
+                &Labels::new(ATTACHMENT, &file.media_type),
                 &file.part.bytes,
             )
         })
@@ -191,7 +182,7 @@ fn keep(batch: &mut Batch, session: &str, id: &str, labels: &Labels, bytes: &[u8
     };
     let outcome = match put(id) {
         Err(Error::Body(BodyError::Conflict { .. } | BodyError::Damaged { .. })) => {
-            put(&variant(id, bytes))
+            put(&format!("{id}~{:016x}", content_hash(bytes)))
         }
         outcome => outcome,
     };
@@ -202,8 +193,9 @@ fn keep(batch: &mut Batch, session: &str, id: &str, labels: &Labels, bytes: &[u8
     outcome.map(drop)
 }
 
-fn variant(id: &str, bytes: &[u8]) -> String {
-    format!("{id}~{:016x}", content_hash(bytes))
+/// Sorts a run's responses by their ends, with a post after a patch that ends at the same time.
+fn precedence(run: &Run, op: Op) -> String {
+    format!("{:020} {op}", run.end.unwrap_or(0).max(0))
 }
 
 /// Damage in what is stored must not keep new arrivals out.

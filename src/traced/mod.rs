@@ -6,27 +6,31 @@
 //! | `RUN:request` | a model call's posted inputs |
 //! | `RUN:patch.inputs` | its patched inputs, which are the request if none were posted |
 //! | `RUN:response` | its outputs, from an arrival that carries its end |
-//! | `RUN:post.outputs` | an ended post's outputs, which are the response, if a patch came first with others |
 //! | `RUN:attachment.NAME` | a file |
 //!
-//! Other bytes under an id that is taken are kept as `ID~HASH`.
+//! Other bytes under an id that is taken are kept as `ID~HASH`. Of several responses, the one whose
+//! `src` label sorts last counts.
 
 mod ingest;
 mod view;
 
 pub use ingest::Prepared;
-pub(crate) use view::{TracedCall, calls, is_plain, parts, read};
+pub(crate) use view::{TracedCall, calls, for_each_part, is_plain, read};
 
 /// What every output about traced bodies must make clear.
 pub(crate) const WHOSE_VIEW: &str =
     "requests and responses are the framework's view, not the bytes that the provider received";
+
+pub(crate) const NO_CALLS: &str =
+    "this session has no runs of the type llm; `ls SESSION --all` lists what it holds";
 
 /// An envelope's role says what kind of run it is of, so that most need not be read.
 const MODEL_RUN: &str = "llm";
 const TOOL_RUN: &str = "tool";
 const OTHER_RUN: &str = "run";
 
+/// Its `src` label is its media type.
+const ATTACHMENT: &str = "attachment";
 const REQUEST: &str = "request";
 const PATCHED_INPUTS: &str = "patch.inputs";
-const OVERTAKEN_OUTPUTS: &str = "post.outputs";
 const RESPONSE: &str = "response";

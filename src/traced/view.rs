@@ -6,7 +6,7 @@ use bodycut_store::{BodyError, BodyInfo, Error, Result, Session};
 use bodycut_trace::wire::{Arrival, Op};
 use bodycut_trace::{Run, Usage};
 
-use super::{MODEL_RUN, OTHER_RUN, OVERTAKEN_OUTPUTS, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
+use super::{ATTACHMENT, MODEL_RUN, OTHER_RUN, PATCHED_INPUTS, REQUEST, RESPONSE, TOOL_RUN};
 use crate::conversation::Call;
 
 /// What the trace says about a model call.
@@ -51,6 +51,19 @@ fn open(session: &mut Session, body: &BodyInfo) -> Result<Arrival> {
     arrival.ok_or_else(|| BodyError::damaged_body(&body.id, "it is not an envelope").into())
 }
 
+/// Each run's response: the one with the latest end, if it was given several.
+fn final_responses(bodies: &[BodyInfo]) -> HashMap<&str, &BodyInfo> {
+    let mut responses = HashMap::new();
+    for body in bodies.iter().filter(|body| body.labels.role == RESPONSE) {
+        let best =
+            responses.entry(body.id.rsplit_once(':').map_or("", |(run, _)| run)).or_insert(body);
+        if body.labels.src > best.labels.src {
+            *best = body;
+        }
+    }
+    responses
+}
+
 /// Whether a body of a traced session came some other way, given the ids of the model calls.
 pub fn is_plain(body: &BodyInfo, calls: &HashSet<&str>) -> bool {
     let is_of_call = body.id.rsplit_once(':').is_some_and(|(run, _)| calls.contains(run));
@@ -79,14 +92,13 @@ pub fn calls(
         envelopes.sort_by_key(|body| (envelope_of(body).map(|(_, op)| op == Op::Patch), &body.id))
     });
 
+    let responses = final_responses(bodies);
     let mut tree = Tree { session, damage, runs: &runs, tools: HashMap::new() };
     let mut calls = Vec::new();
     for id in model_calls {
         let body = |suffix: &str| by_id.get(&*format!("{id}:{suffix}")).copied().cloned();
-        let (request, response) = (
-            body(REQUEST).or_else(|| body(PATCHED_INPUTS)),
-            body(OVERTAKEN_OUTPUTS).or_else(|| body(RESPONSE)),
-        );
+        let (request, response) =
+            (body(REQUEST).or_else(|| body(PATCHED_INPUTS)), responses.get(id).copied().cloned());
         let (mut run, sizes) = tree.run(id)?;
         let mut outputs = Vec::new();
         if run.usage == Usage::default()
@@ -170,16 +182,29 @@ impl Tree<'_, '_> {
     }
 }
 
-/// The ids and lengths of what [`read`] can give of one stored body.
-pub fn parts(session: &mut Session, body: &BodyInfo) -> Result<Vec<(String, usize)>> {
-    if envelope_of(body).is_none() {
-        return Ok(vec![(body.id.clone(), body.len)]);
+/// The id of the response that came first, once one with a later end has taken `RUN:response`.
+const FIRST_RESPONSE: &str = "response~first";
+
+/// Visits all that [`read`] can give: each id, with its kind and its length.
+pub fn for_each_part<E: From<Error>>(
+    session: &mut Session,
+    mut visit: impl FnMut(&str, &str, usize) -> Result<(), E>,
+) -> Result<(), E> {
+    let bodies = session.bodies()?;
+    let responses = final_responses(&bodies);
+    for body @ BodyInfo { id, labels, len, .. } in &bodies {
+        let is_outdone = |run: &&str| responses.get(run).is_some_and(|last| last.id != *id);
+        if envelope_of(body).is_some() {
+            open(session, body)?.parts.iter().try_for_each(|part| {
+                visit(&format!("{id}.{}", part.name), &labels.role, part.bytes.len())
+            })?;
+        } else if let Some(run) = id.strip_suffix(":response").filter(is_outdone) {
+            visit(&format!("{run}:{FIRST_RESPONSE}"), RESPONSE, *len)?;
+        } else {
+            visit(id, if labels.role == ATTACHMENT { &labels.src } else { &labels.role }, *len)?;
+        }
     }
-    Ok(open(session, body)?
-        .parts
-        .iter()
-        .map(|part| (format!("{}.{}", body.id, part.name), part.bytes.len()))
-        .collect())
+    Ok(())
 }
 
 /// Replaces the contents of `out` with a stored body, a call's request, or a part of an envelope.
@@ -190,7 +215,11 @@ pub fn read(session: &mut Session, id: &str, out: &mut Vec<u8>) -> Result<()> {
     // Each stored body that could hold it, with the part of it that is meant, best first.
     let places = match (suffix, suffix.split_once('.')) {
         (REQUEST, _) => vec![(id.into(), None), (sibling(PATCHED_INPUTS), None)],
-        (RESPONSE, _) => vec![(sibling(OVERTAKEN_OUTPUTS), None), (id.into(), None)],
+        (RESPONSE, _) => vec![(
+            final_responses(&session.bodies()?).get(run).map_or(id, |body| &body.id).into(),
+            None,
+        )],
+        (FIRST_RESPONSE, _) => vec![(sibling(RESPONSE), None)],
         (_, Some((envelope, part))) => vec![(id.into(), None), (sibling(envelope), Some(part))],
         _ => vec![(id.into(), None)],
     };

@@ -58,6 +58,7 @@ fn an_ambiguous_log_gets_a_message_that_names_the_cause() {
     for (bytes, cause) in [
         (utf16(CLEAN, u16::to_le_bytes)[2..].to_vec(), "UTF-16"),
         (CLEAN.replace('\n', "\r").into(), "carriage return"),
+        (b"\xfd7zXZ\0\n".into(), "xz"),
     ] {
         shell.write("a.jsonl", bytes);
         shell.fails("cut a.jsonl", cause);
@@ -112,6 +113,8 @@ fn pretty_values_in_a_row_are_bodies() {
     let shell = Shell::new();
     shell.write("a.txt", "{\n \"a\": 1\n}\n{\n \"b\": \"}\"\n}{\n \"c\"");
     assert_eq!(shell.json("cut a.txt")[0]["pending"], 1);
+    shell.write("b.txt", "{\n \"a\": 1 stray\"\n}\n{\n \"b\": 2\n}\n");
+    assert_eq!(shell.json("-s other.db cut b.txt")[0]["calls"], 2);
     assert_eq!(shell.text("cat"), "{\n \"a\": 1\n}\n{\n \"b\": \"}\"\n}\n");
 }
 

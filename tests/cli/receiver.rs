@@ -109,6 +109,30 @@ fn arrivals_that_disagree_give_the_same_in_any_order() {
 }
 
 #[test]
+fn of_two_ends_the_later_gives_the_response() {
+    let end = |at: u64, outputs: &str| {
+        Request::new("PATCH /runs/r", json!({"end_time": at, "outputs": outputs}).to_string())
+    };
+    let (post, early, late) = (
+        Request::new("POST /runs", r#"{"id":"r","run_type":"llm"}"#),
+        end(9, "partial"),
+        end(10, "final"),
+    );
+    for order in [[&post, &early, &late], [&late, &early, &post]] {
+        let shell = Shell::new();
+        shell.deliver(
+            "",
+            order.into_iter().chain([&Request::new("POST /feedback", r#"{"id":"f"}"#)]),
+        );
+        assert_eq!(
+            [shell.text("cat default@r r:response"), shell.text("cat %40unplaced feedback.f")],
+            ["\"final\"", r#"{"id":"f"}"#]
+        );
+        shell.fails("cat default@r r", "CALL:request");
+    }
+}
+
+#[test]
 fn a_patch_is_kept_when_it_shares_a_commit_with_its_overtaken_post() {
     let shell = Shell::new();
     let both = Request::new(

@@ -145,7 +145,7 @@ impl Run {
                 *ours = theirs;
             }
         }
-        (self.start, self.end) = (self.start.or(other.start), self.end.or(other.end));
+        (self.start, self.end) = (self.start.or(other.start), self.end.max(other.end));
         self.is_ended |= other.is_ended;
         self.has_error |= other.has_error;
         self.is_summariser |= other.is_summariser;

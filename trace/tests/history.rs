@@ -170,6 +170,10 @@ fn nothing_is_claimed_beyond_the_evidence() {
     );
     assert_eq!(as_trace(&[before, "sS|aA long enough answer to be found.|u4"]), "first, trimmed<0");
     assert_eq!(as_log(&[before, "sS|uWrite a summary for this article"]), "first, first");
+    assert_eq!(
+        as_trace(&[before, "sS|u1|a1|uSummary of the conversation, please"]),
+        "first, edited<0"
+    );
     let twin = "uCondense=>The disk filled up on Monday.";
     assert_eq!(
         as_trace(&[before, twin, twin, "sS|uThe disk filled up on Monday.|u3|a3"]),
@@ -193,6 +197,22 @@ fn side_calls_do_not_break_the_main_stream() {
         of_log(5, &mut session(&prompts)).iter().map(|step| step.stream).collect::<Vec<_>>(),
         [0, 1, 0, 3, 0]
     );
+}
+
+#[test]
+fn nor_do_side_calls_that_only_quote_the_history() {
+    let prompts = [
+        "sS|u1",
+        "sTitle|u1|a1",
+        "sS|u1|a1|u2",
+        "sModerate|u1|a1|u2",
+        "sTitle|u1|a1|u2",
+        "sS|u1|a1|u2|a2|u3",
+    ];
+    for check in [as_log, as_trace] {
+        let relations: Vec<_> = check(&prompts).split(", ").map(String::from).collect();
+        assert_eq!([&relations[2], &relations[5]], ["continues<0", "continues<2"]);
+    }
 }
 
 #[test]

@@ -82,6 +82,21 @@ fn odd_values_are_shown_as_they_were_sent() {
 }
 
 #[test]
+fn a_tool_result_that_becomes_an_error_has_changed() {
+    let mut parser = Parser::default();
+    let [unsaid, no, yes] = [json!(null), json!(false), json!(true)].map(|is_error| {
+        let content = json!([{"type": "tool_result", "content": "r", "is_error": is_error}]);
+        prompt(
+            &mut parser,
+            &json!({"messages": [{"role": "user", "content": content}]}).to_string(),
+        )
+        .outline
+        .ids
+    });
+    assert!(unsaid == no && no != yes);
+}
+
+#[test]
 fn emoji_that_pythons_client_dropped_are_no_edit_but_others_are() {
     let [whole, respelled, edited] = [
         r#"{"role":"user","content":"é🙂"}"#,

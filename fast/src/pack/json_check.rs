@@ -27,17 +27,31 @@ pub struct JsonCheck {
     newer: HashMap<usize, Vec<Mark>>,
     older: HashMap<usize, Vec<Mark>>,
     newer_marks: usize,
+    skipped: u64,
 }
 
 impl JsonCheck {
+    /// How many bytes it has not had to read.
+    pub fn bytes_skipped(&self) -> u64 {
+        self.skipped
+    }
+
     /// Whether `body`, which is at `place` in `index`, is one JSON value in UTF-8.
     pub fn is_json(&mut self, index: &Index, place: usize, body: &[u8]) -> bool {
         let stretches = index.stretches(place);
-        let mut pass =
-            Pass { check: self, stretches, marks: Vec::new(), checked: 0, is_utf8: true, due: 0 };
+        let mut pass = Pass {
+            check: self,
+            stretches,
+            marks: Vec::new(),
+            checked: 0,
+            is_utf8: true,
+            due: 0,
+            skipped: 0,
+        };
         let is_json = Cursor::new(body, 0, Open::default()).finish(&mut pass);
         pass.check_utf8(body, body.len());
-        let Pass { marks, is_utf8, .. } = pass;
+        let Pass { marks, is_utf8, skipped, .. } = pass;
+        self.skipped += skipped as u64;
         if is_utf8 && marks.len() > 1 {
             self.newer_marks += marks.len();
             self.newer.insert(place, marks);
@@ -59,6 +73,7 @@ struct Pass<'a> {
     is_utf8: bool,
     /// Where the next mark is due.
     due: usize,
+    skipped: usize,
 }
 
 impl Pass<'_> {
@@ -85,6 +100,7 @@ impl Pass<'_> {
             marks.iter().map(|mark| Mark { at: range.start + mark.at - copy.from, ..*mark }),
         );
         let last = self.marks.last()?;
+        self.skipped += last.at - cursor.at;
         cursor.jump(last.at, last.open);
         (self.checked, self.due) = (last.at, last.at + SPACING);
         Some(())

@@ -119,9 +119,11 @@ impl Run<'_> {
                     (stored, stored.bodies - summary.calls.min(stored.bodies));
                 Some(rest)
             }
-            // The log was rotated or rewritten, so all of it is new.
             None => {
                 feed = restart()?;
+                let notice =
+                    "was rotated or edited, so all of it is appended; what landed before stays";
+                feed.bar.suspend(|| output::say(format_args!("{} {notice}", feed.name)));
                 feed.next()
             }
         };

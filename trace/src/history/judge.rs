@@ -207,7 +207,9 @@ impl<'a> Judge<'a> {
                 })
                 .collect();
             let says = |words: &str| opening.contains(words) && !old_system.contains(words);
-            let says_so = SUMMARY_OPENINGS.iter().any(|words| says(words))
+            // Such words after old history, in place of the newest, are a user's on another branch.
+            let replaces_old = *keeps_last || earlier.alignment.history_kept == 0;
+            let says_so = replaces_old && SUMMARY_OPENINGS.iter().any(|words| says(words))
                 || *keeps_last && is_shorter && says("summary");
             // An answer that comes back as the assistant's turn is only the conversation going on.
             if message.role == "tool"

@@ -84,7 +84,8 @@ impl Index {
             return closest;
         }
 
-        // A fork continues the call that it left from, though that call's successor has its answer too.
+        // A prompt continues the call that it extends, though another branch or a side call that
+        // quoted the history has that call's answer too.
         let shortest =
             closest.as_ref().map_or(0, |closest| closest.alignment.history_kept.saturating_sub(2));
         let endings = (outline.system_len + shortest..outline.ids.len())
@@ -97,8 +98,9 @@ impl Index {
         let is_fork = |prefix: &Candidate| {
             prefix.alignment.only_adds()
                 && closest.as_ref().is_none_or(|closest| {
-                    !closest.alignment.keeps_last
-                        && closest.alignment.history_kept <= prefix.alignment.history_kept + 1
+                    let is_detour = !closest.alignment.keeps_last
+                        || system(&closest.outline) != system(outline);
+                    is_detour && closest.alignment.history_kept <= prefix.alignment.history_kept + 1
                 })
         };
         prefixes.find(is_fork).or(closest).or_else(|| {

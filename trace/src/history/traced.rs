@@ -12,6 +12,9 @@ const REACH: usize = 64;
 /// How many of them are checked for an end that was stamped late.
 const LATE_ENDS: usize = 4;
 
+/// How many side calls in a row may quote the history.
+const SIDE_CALLS: usize = 3;
+
 /// Where and when a traced call ran.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing<'a> {
@@ -98,16 +101,21 @@ fn predecessor(
     let (latest, is_own_prompt) = (best.call, system(&best.outline) == system(outline));
     // A call that ran beside it is another branch's latest. And if it borrowed the history under a
     // prompt of its own, the call before it is the main stream's latest.
-    let is_side_call = !is_own_prompt && !best.is_extended_by(outline);
+    let (is_extended, quoted) = (best.is_extended_by(outline), best.alignment.history_kept);
     for (nth, &other) in ended[position + 1..].iter().enumerate() {
         let ran_beside = !calls[other].precedes(&calls[latest]);
-        if !(ran_beside || is_side_call && nth == 0) {
+        if !ran_beside && (is_own_prompt || nth >= SIDE_CALLS) {
             continue;
         }
         let score =
             |other: &Candidate| (other.alignment.only_adds(), other.alignment.counts().kept);
-        if let Some(other) =
-            judge.candidate(other, outline).filter(|other| score(other) > score(&best))
+        // A prompt that merely changes with each call has moved on by a whole turn.
+        let is_rival = |other: &Candidate| {
+            ran_beside || !is_extended || quoted <= other.alignment.history_kept + 1
+        };
+        if let Some(other) = judge
+            .candidate(other, outline)
+            .filter(|other| is_rival(other) && score(other) > score(&best))
         {
             best = other;
         }

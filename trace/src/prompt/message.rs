@@ -22,7 +22,7 @@ pub struct Message {
 /// One piece of a message's content.
 #[derive(Clone, Debug, Serialize)]
 pub struct Block {
-    /// `text`, `tool_call`, `tool_result`, `thinking`, or the provider's own word.
+    /// `text`, `tool_call`, `tool_result`, `tool_error`, `thinking`, or the provider's own word.
     pub kind: String,
     /// The tool that is called.
     pub name: String,
@@ -128,25 +128,37 @@ impl Message {
     }
 
     fn add_block(&mut self, block: Json, path: &str, text_kind: &str, depth: usize) {
-        let [kind, text, thinking, content, output, call, bedrock_call, result, bedrock_result] =
-            block.pick([
-                "type",
-                "text",
-                "thinking",
-                "content",
-                "output",
-                "functionCall",
-                "toolUse",
-                "functionResponse",
-                "toolResult",
-            ]);
+        let [
+            kind,
+            text,
+            thinking,
+            content,
+            output,
+            call,
+            bedrock_call,
+            result,
+            bedrock_result,
+            is_error,
+        ] = block.pick([
+            "type",
+            "text",
+            "thinking",
+            "content",
+            "output",
+            "functionCall",
+            "toolUse",
+            "functionResponse",
+            "toolResult",
+            "is_error",
+        ]);
         let (kind, call) = (kind.text(), call.or(bedrock_call));
         match &*kind {
             _ if !block.is_object() => self.add_text(text_kind, block, path.into()),
             "tool_use" | "tool_call" | "function_call" => self.add_call(block, path.into()),
             _ if call.is_object() => self.add_call(call, path.into()),
             "tool_result" => {
-                self.add_content(content, &format!("{path}.content"), "tool_result", depth + 1)
+                let kind = if is_error.bytes() == b"true" { "tool_error" } else { "tool_result" };
+                self.add_content(content, &format!("{path}.content"), kind, depth + 1);
             }
             "function_call_output" => {
                 self.add_content(output, &format!("{path}.output"), "tool_result", depth + 1)

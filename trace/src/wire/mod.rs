@@ -35,6 +35,8 @@ pub enum Route {
     Post,
     /// `PATCH /runs/{id}`, with the id.
     Patch(String),
+    /// `POST /feedback`.
+    Feedback,
 }
 
 /// All that one request carried.
@@ -61,6 +63,7 @@ pub fn decode(route: &Route, body: Bytes) -> Result<Delivery, TooManyParts> {
         Route::Multipart(content_type) => multipart::decode(content_type, &body, &mut delivery)?,
         Route::Post => delivery.add_run(Op::Post, None, json, &body),
         Route::Patch(id) => delivery.add_run(Op::Patch, Some(id), json, &body),
+        Route::Feedback => delivery.keep_raw(&format!("feedback.{}", json.get("id").text()), body),
         Route::Batch if json.is_object() && json.is_whole() => {
             for (key, value) in json.members().filter(|(_, value)| !value.is_null()) {
                 match Op::parse(&key.text()).filter(|_| value.is_array()) {
