@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 
+use bodycut_reference::Bytes;
 use bodycut_sim::{Settings, Strategy, Window};
 use bodycut_store::{Capture, Recorder, RecorderOptions};
 use serde_json::{Value, json};
@@ -11,14 +12,19 @@ use super::probe::{Bench, percentile, seconds};
 
 /// A body's size, and how many calls are timed together, since the clock costs more than some.
 const SIZES: [(usize, usize); 3] = [(1_000, 200), (100_000, 20), (1_000_000, 10)];
-const MODES: [(&str, Capture); 3] =
-    [("off", Capture::Off), ("metadata", Capture::Metadata), ("full", Capture::Full)];
+const MODES: [(&str, Capture); 4] = [
+    ("off", Capture::Off),
+    ("metadata", Capture::Metadata),
+    ("full", Capture::Full),
+    (OWNED, Capture::Full),
+];
+const OWNED: &str = "full, `record_owned`";
 /// Each body is a window on one long text, moved on by this many bytes.
 const NEW_PER_CALL: usize = 200;
 
 pub fn measure(plan: &Plan) -> Vec<Value> {
     let settings = Settings::new(Window(plan.pick(300_000, 1_500_000)), Strategy::None);
-    let text = settings.calls().last().unwrap().body;
+    let text = Bytes::from(settings.calls().last().unwrap().body);
     let cases = MODES.iter().flat_map(|mode| SIZES.iter().map(move |size| (mode, size)));
     cases
         .map(|(&(mode, capture), &(size, calls))| {
@@ -28,7 +34,7 @@ pub fn measure(plan: &Plan) -> Vec<Value> {
 }
 
 fn case(
-    text: &[u8],
+    text: &Bytes,
     mode: &str,
     capture: Capture,
     size: usize,
@@ -43,13 +49,20 @@ fn case(
     let warm_up = repeats.div_ceil(10);
     for repeat in 0..warm_up + repeats {
         let events: Vec<_> = (repeat * calls..(repeat + 1) * calls)
-            .map(|event| (event.to_string(), &text[event * NEW_PER_CALL..][..size]))
+            .map(|event| (event.to_string(), text.slice(event * NEW_PER_CALL..).slice(..size)))
             .collect();
-        let per_call = |call: &dyn Fn(&str, &[u8])| {
+        let per_call = |call: &dyn Fn(&str, &Bytes)| {
             1e9 * seconds(|| events.iter().for_each(|(id, body)| call(id, black_box(body)))).0
                 / calls as f64
         };
-        let record = |id: &str, body: &[u8]| _ = black_box(recorder.record("session", id, body));
+        let is_owned = mode == OWNED;
+        let record = |id: &str, body: &Bytes| {
+            _ = black_box(if is_owned {
+                recorder.record_owned("session", id, body.clone())
+            } else {
+                recorder.record("session", id, body)
+            });
+        };
         let (without, copy) =
             (per_call(&|_, _| ()), per_call(&|_, body| drop(black_box(body.to_vec()))));
         let cpu_start = cpu_time::ProcessTime::now();

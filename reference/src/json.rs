@@ -100,8 +100,13 @@ impl Spelling {
     pub fn write(self, text: &[u8], out: &mut Vec<u8>) {
         let escape = |out: &mut Vec<u8>, code: u16| out.extend(format!("\\u{code:04x}").bytes());
         out.push(b'"');
-        let mut at = 0;
-        while let Some(&byte) = text.get(at) {
+        let may_need_escape =
+            |byte: &u8| matches!(byte, ..0x20 | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xe2);
+        let mut rest = text;
+        while let Some(at) = rest.iter().position(may_need_escape) {
+            let byte = rest[at];
+            out.extend_from_slice(&rest[..at]);
+            rest = &rest[at + 1..];
             match byte {
                 b'"' | b'\\' => out.extend([b'\\', byte]),
                 0x08 => out.extend(b"\\b"),
@@ -111,14 +116,14 @@ impl Spelling {
                 b'\r' => out.extend(b"\\r"),
                 ..0x20 => escape(out, byte.into()),
                 b'<' | b'>' | b'&' if self == Self::Guarded => escape(out, byte.into()),
-                0xe2 if matches!(text[at + 1..], [0x80, 0xa8 | 0xa9, ..]) => {
-                    escape(out, if text[at + 2] == 0xa8 { 0x2028 } else { 0x2029 });
-                    at += 2;
+                0xe2 if matches!(rest, [0x80, 0xa8 | 0xa9, ..]) => {
+                    escape(out, if rest[1] == 0xa8 { 0x2028 } else { 0x2029 });
+                    rest = &rest[2..];
                 }
                 _ => out.push(byte),
             }
-            at += 1;
         }
+        out.extend_from_slice(rest);
         out.push(b'"');
     }
 

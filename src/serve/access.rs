@@ -18,6 +18,9 @@ use super::Shared;
 use super::refusal::Refusal;
 use super::room::Share;
 
+/// How many writes a key may make at once under a rate bound: one from each of a client's senders.
+const BURST: u32 = 8;
+
 /// Secrets are looked up by digest, so the time that a lookup takes says nothing about them.
 pub enum Access {
     /// Any key writes, and the token reads.
@@ -48,15 +51,14 @@ impl Key {
         })
     }
 
-    /// Counts a write against the rate bound, which allows a burst of one second's worth.
+    /// Counts a write against the rate bound, which allows only a short burst, since a burst is
+    /// what others feel.
     pub fn admit(&self) -> Result<(), Refusal> {
         let Some((cost, used_until)) = &self.rate else { return Ok(()) };
         let (mut used_until, now) =
             (used_until.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         let next = now.max(*used_until) + *cost;
-        (next <= now + Duration::from_secs(1))
-            .then(|| *used_until = next)
-            .ok_or_else(Refusal::too_fast)
+        (next <= now + *cost * BURST).then(|| *used_until = next).ok_or_else(Refusal::too_fast)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Landing bodies within one commit.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bodycut_reference::pack::{checksum, content_hash};
 use foldhash::HashMap;
@@ -9,6 +10,8 @@ use crate::cache::{Cache, OpenPool, Pool};
 use crate::catalog::id_number;
 use crate::sql::{Db, Holding, PoolId, SessionId, SessionRow};
 use crate::{Body, BodyError, Error, Labels, Result};
+
+const MAX_NEW_BYTES: usize = 16 << 20;
 
 /// The session that a body goes to. It is made if it is not there.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +77,8 @@ pub struct Batch<'a> {
     /// The sessions to delete at the end.
     taken: Vec<SessionId>,
     should_seal: bool,
+    started: Instant,
+    new_bytes: usize,
 }
 
 struct Touched {
@@ -93,6 +98,8 @@ impl<'a> Batch<'a> {
             sessions: Vec::new(),
             taken: Vec::new(),
             should_seal: false,
+            started: Instant::now(),
+            new_bytes: 0,
         }
     }
 
@@ -203,6 +210,12 @@ impl<'a> Batch<'a> {
         Ok(bodies)
     }
 
+    /// Whether it has gone on for `time`, or has so many new bytes that storing them will take about
+    /// as long as other writers should have to wait.
+    pub fn is_due(&self, time: Duration) -> bool {
+        self.new_bytes > MAX_NEW_BYTES || self.started.elapsed() > time
+    }
+
     /// Says that nothing more is coming for these sessions, so that this commit seals them.
     pub fn seal(&mut self) {
         self.should_seal = true;
@@ -229,6 +242,7 @@ impl<'a> Batch<'a> {
 
         let hash = content_hash(body.bytes);
         let new_len = pool.land(row.id, body.id, body.labels, body.bytes, checksum(body.id, hash));
+        self.new_bytes += new_len;
         if holdings.last().is_none_or(|last| last.pool != id) {
             holdings.push(Holding { pool: id, records: 0, text_len: 0 });
         }

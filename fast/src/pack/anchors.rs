@@ -4,17 +4,18 @@ use twox_hash::XxHash3_64;
 
 /// An anchor's key covers this many bytes before it.
 pub const WINDOW: usize = 48;
-/// About one position in this many is an anchor.
-const SPACING: u64 = 32;
+/// About one position in this many is an anchor. The sparse ones are among the dense ones.
+pub const DENSE: u64 = 32;
+pub const SPARSE: u64 = 256;
 /// Keeps a run of one byte, in which every position may qualify, from being all anchors.
 const MIN_GAP: usize = 8;
 
 /// The last anchor of `bytes` that lies after `floor`.
-pub fn last(bytes: &[u8], floor: usize) -> Option<usize> {
+pub fn last(bytes: &[u8], floor: usize, spacing: u64) -> Option<usize> {
+    let limit = u64::MAX / spacing;
     let first = (floor + 1).max(WINDOW);
-    let is_anchor = |word: &[u8; 8]| {
-        u64::from_le_bytes(*word).wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / SPACING
-    };
+    let is_anchor =
+        |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x9e37_79b9_7f4a_7c15) < limit;
     Some(first + bytes.get(first - 8..)?.array_windows().rposition(is_anchor)?)
 }
 
@@ -28,9 +29,9 @@ pub fn key(bytes: &[u8], at: usize) -> u32 {
     XxHash3_64::oneshot(&bytes[at - WINDOW..at]) as u32
 }
 
-/// All anchors of `bytes`, last first.
+/// All dense anchors of `bytes`, last first.
 pub fn all(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    std::iter::successors(last(bytes, 0), |&at| last(&bytes[..before(at)], 0))
+    std::iter::successors(last(bytes, 0, DENSE), |&at| last(&bytes[..before(at)], 0, DENSE))
 }
 
 /// Up to `most` numbers that stand for `text`. Texts that have much in common share many of them.

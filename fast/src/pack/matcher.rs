@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::anchors::{self, WINDOW};
+use super::anchors::{self, DENSE, SPARSE, WINDOW};
 use super::index::{Index, Source};
 use crate::{common_prefix, common_suffix};
 
@@ -19,6 +19,9 @@ const REJOIN_AFTER: usize = 1024;
 /// The longest such edit, and the shortest stretch worth copying between two of them.
 const MAX_EDIT: usize = 48;
 const MIN_REJOIN: usize = 8;
+
+/// This far into new bytes, such as an image, short matches are too rare to pay for dense anchors.
+const LONG_NOVELTY: usize = 16 << 10;
 
 /// For each anchor's key, the latest body that had it, and where.
 pub type Anchors = HashMap<u32, (Source, u32)>;
@@ -52,7 +55,8 @@ impl Matcher<'_> {
         let (mut ceiling, mut below) = (self.body.len(), self.body.len());
         // Anchors from here up lie in a match that proved too short.
         let mut tried = usize::MAX;
-        while let Some(at) = anchors::last(&self.body[..below], floor) {
+        let spacing = |unmatched| if unmatched < LONG_NOVELTY { DENSE } else { SPARSE };
+        while let Some(at) = anchors::last(&self.body[..below], floor, spacing(ceiling - below)) {
             below = anchors::before(at);
             let key = anchors::key(self.body, at);
             let Some((source, there)) =

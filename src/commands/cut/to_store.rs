@@ -1,7 +1,7 @@
 //! Cutting inputs into the store, so that a second run lands only what is new.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bodycut_reference::pack::content_hash;
@@ -129,7 +129,7 @@ impl Run<'_> {
         };
         while next.is_some() {
             let is_ours = store.write(|batch| {
-                let (name, started, before) = (place.session(batch)?, Instant::now(), progress);
+                let (name, before) = (place.session(batch)?, progress);
                 if place.progress(batch, &name)? != stored {
                     return Ok(false);
                 }
@@ -140,7 +140,7 @@ impl Run<'_> {
                         summary.count_new(body, appended.is_json);
                     }
                     summary.finish_chunk(&feed, chunk);
-                    next = (started.elapsed() < COMMIT_TIME)
+                    next = (!batch.is_due(COMMIT_TIME))
                         .then(|| feed.next_within(INPUT_PATIENCE))
                         .flatten();
                 }
@@ -221,7 +221,7 @@ impl Run<'_> {
         let Self { store, place, summary } = self;
         while !items.is_empty() {
             store.write(|batch| {
-                let (name, started) = (place.session(batch)?, Instant::now());
+                let name = place.session(batch)?;
                 if place.path.as_ref().map(|path| batch.source(&name, path)).transpose()?
                     == Some(None)
                 {
@@ -231,7 +231,7 @@ impl Run<'_> {
                 summary.session = name;
                 while let Some(item) = items.split_off_first() {
                     land(batch, summary, item)?;
-                    if started.elapsed() > COMMIT_TIME {
+                    if batch.is_due(COMMIT_TIME) {
                         return Ok(());
                     }
                 }

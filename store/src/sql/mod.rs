@@ -26,6 +26,9 @@ use crate::{Error, Result};
 /// "bcut"
 const APPLICATION_ID: i32 = 0x6263_7574;
 const FORMAT_VERSION: i32 = 1;
+/// A checkpoint stalls the writer, so they are kept small.
+const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+    PRAGMA wal_autocheckpoint = 250; PRAGMA journal_size_limit = 16777216";
 /// How long upkeep holds the write lock at a time.
 pub const LOCK_SLICE: Duration = Duration::from_millis(200);
 /// How often a waiting writer tries the lock.
@@ -79,7 +82,7 @@ impl Db {
         connection.busy_handler(Some(wait_for_lock))?;
         connection.set_prepared_statement_cache_capacity(64);
         let db = Self { connection, streak: Cell::new((Instant::now(), Instant::now())) };
-        db.connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216")?;
+        db.connection.execute_batch(SETTINGS)?;
         if identify(&db.connection)?? == Identity::Blank {
             std::fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             db.initialise()?;

@@ -75,14 +75,17 @@ fn a_reused_buffer_holds_nothing_of_its_last_body() {
 
 #[test]
 fn less_capture_keeps_less() {
-    for (capture, kept) in [(Capture::Off, None), (Capture::Metadata, Some(&br#"{"bytes":6}"#[..]))]
-    {
+    for (capture, kept) in [
+        (Capture::Full, Some(&b"secret"[..])),
+        (Capture::Off, None),
+        (Capture::Metadata, Some(&br#"{"bytes":6}"#[..])),
+    ] {
         let scratch = Scratch::new();
         let recorder = Recorder::start(
             scratch.open(),
             RecorderOptions { capture, ..RecorderOptions::default() },
         );
-        recorder.record("s", "1", b"secret").unwrap();
+        recorder.record_owned("s", "1", String::from("secret")).unwrap();
         recorder.flush();
         assert_eq!(scratch.open().get("s", "1").ok().as_deref(), kept);
     }
@@ -100,7 +103,7 @@ fn a_busy_tenant_does_not_starve_a_quiet_one() {
             .unwrap();
     }
     drop((release, recorder));
-    assert_eq!(order.lock().unwrap()[..4], ["quiet", "busy", "quiet", "busy"]);
+    assert_eq!(order.lock().unwrap()[..4], ["busy", "quiet", "busy", "quiet"]);
 }
 
 #[test]

@@ -81,6 +81,18 @@ fn appending_never_reuses_an_id() {
 }
 
 #[test]
+fn a_batch_is_due_by_its_new_bytes_not_by_its_repeats() {
+    let (scratch, hour) = (Scratch::new(), std::time::Duration::from_secs(3600));
+    let due = scratch.open().write(|batch| {
+        let bodies = [1, 1, 1, 2].into_iter().map(|seed| Rng::new(seed).bytes(9 << 20));
+        bodies
+            .map(|body| batch.append("s", &body).map(|_| batch.is_due(hour)))
+            .collect::<Result<Vec<_>, Error>>()
+    });
+    assert_eq!(due.unwrap(), [false, false, false, true]);
+}
+
+#[test]
 fn a_failed_batch_leaves_no_trace() {
     let (scratch, bodies) = (Scratch::new(), conversation(6));
     let mut store = scratch.open();
