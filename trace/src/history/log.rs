@@ -72,10 +72,17 @@ impl Index {
                 break;
             }
         }
-        let candidates = calls.into_iter().filter_map(|other| {
-            judge.candidate(other, outline).filter(|other| judge.follows(call, outline, other))
-        });
-        let closest = candidates.max_by_key(|other| {
+        let mut candidates = Vec::new();
+        for other in calls {
+            match judge.candidate(other, outline) {
+                // No other call can have more of it than the one with its youngest message.
+                Some(other) if candidates.is_empty() && other.alignment.only_adds() => {
+                    return Some(other);
+                }
+                other => candidates.push(other.filter(|other| judge.follows(call, outline, other))),
+            }
+        }
+        let closest = candidates.into_iter().flatten().max_by_key(|other| {
             let Alignment { history_kept, keeps_last, .. } = other.alignment;
             let has_same_system = system(&other.outline) == system(outline);
             (other.distinct_kept(4), keeps_last, history_kept, has_same_system, other.call)
