@@ -3,15 +3,26 @@
 #[path = "../fuzz/src/lib.rs"]
 mod targets;
 
+use std::path::{Path, PathBuf};
+
+use bodycut_fast::provider_body::Fast;
+use bodycut_reference::{Cutter, Outcome};
+use bodycut_sim::kit::Step;
+
+fn seeds(target: &str) -> Vec<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/corpus").join(target);
+    let files = folder.read_dir().unwrap().map(|entry| entry.unwrap());
+    files
+        .filter(|file| file.file_name().to_string_lossy().starts_with("seed-"))
+        .map(|file| file.path())
+        .collect()
+}
+
 fn replay(name: &str, target: fn(&[u8])) {
-    let folder = format!("{}/fuzz/corpus/{name}", env!("CARGO_MANIFEST_DIR"));
-    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap());
-    let seeds: Vec<_> =
-        files.filter(|entry| entry.file_name().to_string_lossy().starts_with("seed-")).collect();
-    assert!(!seeds.is_empty());
-    for seed in seeds {
-        println!("replay: cargo fuzz run {name} fuzz/corpus/{name}/{}", seed.file_name().display());
-        target(&std::fs::read(seed.path()).unwrap());
+    assert!(!seeds(name).is_empty());
+    for seed in seeds(name) {
+        println!("replay: cargo fuzz run {name} {}", seed.display());
+        target(&std::fs::read(seed).unwrap());
     }
 }
 
@@ -33,4 +44,31 @@ fn pack_decoder() {
 #[test]
 fn request_decoder() {
     replay("request_decoder", targets::request_decoder);
+}
+
+/// The fuzzer starts from inputs that already reach the rare paths.
+#[test]
+fn the_seeds_of_body_cut_reach_copies_pieces_and_the_depth_limit() {
+    let mut records = String::new();
+    for seed in seeds("body_cut") {
+        let mut cutter = Fast::default();
+        for step in targets::edited_session(&std::fs::read(seed).unwrap()).0 {
+            if let Step::Cut(input, _) = step
+                && let Ok(Outcome::Landed(record)) = cutter.cut(&input.body())
+            {
+                records += &String::from_utf8_lossy(&record);
+            }
+        }
+    }
+    for reached in [
+        r#"{"copy":"#,
+        r#"{"piece":"#,
+        r#"{"part":1}"#,
+        r#""depth":32"#,
+        "not valid JSON",
+        "not valid UTF-8",
+        "after a round trip",
+    ] {
+        assert!(records.contains(reached), "no seed reaches {reached}");
+    }
 }

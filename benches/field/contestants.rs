@@ -9,7 +9,7 @@ use bodycut_reference::pack::{content_hash, varint};
 use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Body, Bytes, Cutter, Digest, Outcome};
 use bodycut_sim::published_labels;
-use zstd::zstd_safe::{CCtx, DCtx, compress_bound};
+use zstd::zstd_safe::{CCtx, CParameter, DCtx, compress_bound};
 
 use super::workloads::Bodies;
 
@@ -137,7 +137,8 @@ fn delta<const RESTART: usize>(bodies: &Bodies) -> Archive {
             context.ref_prefix(&bodies[index - 1]).unwrap();
             // As `zstd --patch-from` does, so that the whole previous body is in reach.
             let window_log = (2 * body.len().max(bodies[index - 1].len())).max(1024).ilog2() + 1;
-            context.set_parameter(zstd::zstd_safe::CParameter::WindowLog(window_log)).unwrap();
+            context.set_parameter(CParameter::WindowLog(window_log)).unwrap();
+            context.set_parameter(CParameter::EnableLongDistanceMatching(window_log > 21)).unwrap();
         }
         frame.clear();
         frame.reserve(compress_bound(body.len()));

@@ -39,7 +39,7 @@ fn scrappy_sessions() -> impl Strategy<Value = Script> {
 }
 
 fn holds<C: Cutter>(level: Level, new: impl Fn() -> C) {
-    let seed = std::env::var("BODYCUT_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = bodycut_sim::seeds(1..2).next().unwrap();
     let config = Config {
         cases: 128,
         failure_persistence: None,
@@ -54,9 +54,7 @@ fn holds<C: Cutter>(level: Level, new: impl Fn() -> C) {
                 .map_err(|failure| TestCaseError::fail(failure.to_string()))
         },
     );
-    if let Err(error) = outcome {
-        panic!("{error}\nreplay: BODYCUT_SEED={seed} cargo test -p bodycut-fast --test properties");
-    }
+    outcome.unwrap();
 }
 
 #[test]

@@ -15,8 +15,8 @@ use bodycut_trace::wire::{self, Arrival, Route};
 /// A few hundred bytes of records can stand for 256 MiB, which is legal and only slows the search.
 const LONGEST_REBUILT: usize = 1 << 16;
 
-/// A session of edits keeps every invariant in both tuned cutters.
-pub fn body_cut(data: &[u8]) {
+/// The session that an input of [`body_cut`] stands for.
+pub fn edited_session(data: &[u8]) -> Script {
     // An input's length says little about its cost. This is room for 70 bodies that can be copied.
     let (mut script, mut room) = (Script::from_entropy(&data[..data.len().min(160)]), 330_000usize);
     script.0.retain(|step| {
@@ -27,6 +27,12 @@ pub fn body_cut(data: &[u8]) {
         });
         room > 0
     });
+    script
+}
+
+/// A session of edits keeps every invariant in both tuned cutters.
+pub fn body_cut(data: &[u8]) {
+    let script = edited_session(data);
     let subjects: [(&mut dyn Subject, _); 2] = [
         (&mut InProcess::new(Fast::default), Level::Exact),
         (&mut InProcess::new(Pack::default), Level::PACK),

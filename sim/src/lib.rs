@@ -16,4 +16,4 @@ mod rng;
 pub use conversation::{
     Call, Calls, Habit, Relation, Settings, Shape, Strategy, Truth, Window, published_labels,
 };
-pub use rng::{Generator, Rng};
+pub use rng::{Generator, Rng, seeds};

@@ -140,3 +140,22 @@ impl LaggedFibonacci {
         self.words[self.feed]
     }
 }
+
+/// The seeds of a test: `usual`, or just the one in `BODYCUT_SEED`. Each prints the command that
+/// replays it, which the test harness shows if the test fails.
+pub fn seeds(usual: std::ops::Range<u64>) -> impl Iterator<Item = u64> {
+    chosen_seed()
+        .map_or(usual, |seed| seed..seed + 1)
+        .inspect(|&seed| println!("{}", replay_command(Some(seed))))
+}
+
+pub(crate) fn chosen_seed() -> Option<u64> {
+    std::env::var("BODYCUT_SEED").ok().map(|seed| seed.parse().expect("BODYCUT_SEED is a number"))
+}
+
+/// The test harness names each thread after its test.
+pub(crate) fn replay_command(seed: Option<u64>) -> String {
+    let (seed, thread) = (seed.map(|seed| format!("BODYCUT_SEED={seed} ")), std::thread::current());
+    let test = thread.name().filter(|&name| name != "main").unwrap_or_default();
+    format!("replay: {}cargo test {test}", seed.unwrap_or_default())
+}

@@ -58,7 +58,7 @@ impl Columns {
         let mut column = || {
             let frame = varint::read_bytes(&mut catalog)
                 .ok_or_else(|| Error::damaged_block("its records are cut short"))?;
-            decompress(frame, &[])
+            decompress_column(frame)
         };
         Ok(Self { names: column()?, ops: column()?, checksums: catalog.into() })
     }
@@ -121,22 +121,27 @@ fn compress(bytes: &[u8], level: i32, prefix: &[u8]) -> Vec<u8> {
     frame.expect("zstd fails only without memory")
 }
 
-pub fn decompress(frame: &[u8], prefix: &[u8]) -> Result<Vec<u8>> {
-    if frame.is_empty() {
-        return Ok(Vec::new());
-    }
-    let len = zstd_safe::get_frame_content_size(frame)
-        .ok()
-        .flatten()
-        .filter(|&len| len <= MAX_COLUMN as u64);
-    let mut bytes = Vec::with_capacity(
-        len.ok_or_else(|| Error::damaged_block("its header is unreadable"))? as usize,
-    );
-    let outcome = if prefix.is_empty() {
-        DECOMPRESSOR.with_borrow_mut(|context| context.decompress(&mut bytes, frame))
+fn decompress_column(frame: &[u8]) -> Result<Vec<u8>> {
+    let len = if frame.is_empty() {
+        Some(0)
+    } else {
+        zstd_safe::get_frame_content_size(frame).ok().flatten()
+    };
+    let len = len
+        .filter(|&len| len <= MAX_COLUMN as u64)
+        .ok_or_else(|| Error::damaged_block("its header is unreadable"))?;
+    let mut bytes = vec![0; len as usize];
+    decompress(frame, &[], &mut bytes).map(|()| bytes)
+}
+
+/// Decodes a frame that must fill `out` exactly.
+pub fn decompress(frame: &[u8], prefix: &[u8], out: &mut [u8]) -> Result<()> {
+    let len = if prefix.is_empty() {
+        DECOMPRESSOR.with_borrow_mut(|context| context.decompress(out, frame))
     } else {
         let mut context = DCtx::create();
-        context.ref_prefix(prefix).and_then(|_| context.decompress(&mut bytes, frame))
+        context.ref_prefix(prefix).and_then(|_| context.decompress(out, frame))
     };
-    outcome.map(|_| bytes).map_err(|code| Error::damaged_block(zstd_safe::get_error_name(code)))
+    let len = len.map_err(|code| Error::damaged_block(zstd_safe::get_error_name(code)))?;
+    (len == out.len()).then_some(()).ok_or_else(|| Error::damaged_block("it has the wrong length"))
 }

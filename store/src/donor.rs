@@ -22,12 +22,19 @@ pub fn read_text(db: &Db, block: &BlockRow) -> Result<Vec<u8>> {
     read_ranked(db, block, MAX_RANK)
 }
 
+/// Puts a block's text in `out`, which must be just as long.
+pub fn read_text_into(db: &Db, block: &BlockRow, out: &mut [u8]) -> Result<()> {
+    fill(db, block, MAX_RANK, out)
+}
+
 fn read_ranked(db: &Db, block: &BlockRow, rank: u32) -> Result<Vec<u8>> {
+    let mut text = vec![0; block.place.text.len()];
+    fill(db, block, rank, &mut text).map(|()| text)
+}
+
+fn fill(db: &Db, block: &BlockRow, rank: u32, out: &mut [u8]) -> Result<()> {
     let prefix = block.donor.map(|donor| lent(db, donor, rank)).transpose()?.unwrap_or_default();
-    let text = decompress(&db.block_text(block.id)?, &prefix)?;
-    (text.len() == block.place.text.len())
-        .then_some(text)
-        .ok_or_else(|| Error::damaged_block("its text has the wrong length"))
+    decompress(&db.block_text(block.id)?, &prefix, out)
 }
 
 /// The text that `donor` lends.

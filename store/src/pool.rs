@@ -104,7 +104,10 @@ impl PoolReader {
         if let Some((_, error)) = self.damaged.iter().find(|(range, _)| range.contains(&at)) {
             return Err(error.clone());
         }
-        let (range, text) = db.snapshot(|| {
+        if self.text.is_empty() {
+            self.text = vec![0; self.row.text_len];
+        }
+        let range = db.snapshot(|| {
             let Some(block) = db.block_at(self.row.id, at)?.filter(|_| at < self.row.text_len)
             else {
                 let is_being_deleted = db.holders(self.row.id)?.is_empty();
@@ -115,23 +118,22 @@ impl PoolReader {
                 });
             };
             let range = block.place.text.start..block.place.text.end.min(self.row.text_len);
-            let text = donor::read_text(db, &block);
+            // A block that has grown since may not fit, or could spoil loaded text if it is damaged.
+            let is_apart = self
+                .loaded
+                .iter()
+                .all(|loaded| loaded.end <= range.start || range.end <= loaded.start);
+            let out = &mut self.text[range.clone()];
+            let outcome = if is_apart && range == block.place.text {
+                donor::read_text_into(db, &block, out)
+            } else {
+                donor::read_text(db, &block).map(|text| out.copy_from_slice(&text[..out.len()]))
+            };
             self.damaged.extend(
-                text.as_ref()
-                    .err()
-                    .filter(|error| error.is_damage())
-                    .map(|error| (range.clone(), error.clone())),
+                outcome.clone().err().filter(Error::is_damage).map(|error| (range.clone(), error)),
             );
-            Ok((range, text?))
+            outcome.map(|()| range)
         })?;
-        if range.len() == self.row.text_len && range.len() == text.len() {
-            self.text = text;
-        } else {
-            if self.text.is_empty() {
-                self.text = vec![0; self.row.text_len];
-            }
-            self.text[range.clone()].copy_from_slice(&text[..range.len()]);
-        }
         self.loaded.push(range);
         self.loaded.sort_by_key(|range| range.start);
         self.loaded.dedup_by(|later, earlier| {

@@ -40,10 +40,7 @@ fn outcome(shell: &Shell) -> (Vec<Value>, Vec<(Value, Value)>) {
 
 #[test]
 fn no_schedule_of_deliveries_changes_the_outcome() {
-    let seeds = std::env::var("BODYCUT_SEED")
-        .map_or(0..40, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
-    for seed in seeds {
-        println!("replay: BODYCUT_SEED={seed} cargo test no_schedule");
+    for seed in bodycut_sim::seeds(0..40) {
         let mut rng = Rng::new(seed);
         let settings =
             Settings { max_rounds: Some(2 + rng.below(6)), ..Settings::random(&mut rng) };

@@ -54,10 +54,7 @@ fn assert_truth(settings: &Settings, calls: &[Call], steps: &[Step]) -> usize {
 
 #[test]
 fn it_agrees_with_the_simulator() {
-    let seeds = std::env::var("BODYCUT_SEED")
-        .map_or(0..300, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
-    for seed in seeds {
-        println!("replay: BODYCUT_SEED={seed} cargo test -p bodycut-trace agrees");
+    for seed in bodycut_sim::seeds(0..300) {
         let settings = Settings::random(&mut Rng::new(seed));
         let calls: Vec<_> = settings.calls().take(80).collect();
         let mut session =

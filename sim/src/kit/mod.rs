@@ -13,13 +13,13 @@
 //! ```
 
 mod edits;
-mod faults;
 mod foreign;
 mod invariant;
 mod judge;
 mod program;
 mod script;
 mod shrink;
+mod simulation;
 mod subject;
 mod suite;
 

@@ -8,7 +8,7 @@ use include_dir::{Dir, include_dir};
 
 use super::shrink::shrink;
 use super::{Failure, InProcess, Level, Script, Subject, Tally, judge};
-use crate::Rng;
+use crate::rng::{Rng, chosen_seed, replay_command};
 
 static VECTORS: Dir = include_dir!("$CARGO_MANIFEST_DIR/golden/vectors");
 
@@ -102,19 +102,16 @@ pub fn assert_cases<C: Cutter>(
     new: impl Fn() -> C,
     cases: impl Iterator<Item = Case>,
 ) {
-    let chosen = std::env::var("BODYCUT_SEED")
-        .ok()
-        .map(|seed| seed.parse().expect("BODYCUT_SEED is a number"));
-    let mut cases: Box<dyn Iterator<Item = Case>> = match chosen {
+    let mut cases: Box<dyn Iterator<Item = Case>> = match chosen_seed() {
         Some(seed) => Box::new(Case::seeded(seed..seed + 1)),
         None => Box::new(cases),
     };
     let mut subject = InProcess::new(new);
     if let Some(finding) = cases.find_map(|case| check(&mut subject, level, case).err()) {
-        let seed =
-            finding.case.seed.map_or_else(String::new, |seed| format!("BODYCUT_SEED={seed} "));
-        let thread = std::thread::current();
-        let test = thread.name().filter(|&name| name != "main").unwrap_or_default();
-        panic!("{finding}\n\n{}\nreplay: {seed}cargo test {test}", finding.case.script.to_vector());
+        panic!(
+            "{finding}\n\n{}\n{}",
+            finding.case.script.to_vector(),
+            replay_command(finding.case.seed)
+        );
     }
 }

@@ -26,8 +26,9 @@ use crate::{Error, Result};
 /// "bcut"
 const APPLICATION_ID: i32 = 0x6263_7574;
 const FORMAT_VERSION: i32 = 1;
-/// A checkpoint stalls the writer, so they are kept small.
-const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+/// On macOS only `fullfsync` reaches the disk. A checkpoint stalls the writer, so they are kept small.
+const SETTINGS: &str =
+    "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
     PRAGMA wal_autocheckpoint = 250; PRAGMA journal_size_limit = 16777216";
 /// How long upkeep holds the write lock at a time.
 pub const LOCK_SLICE: Duration = Duration::from_millis(200);

@@ -108,10 +108,7 @@ fn a_failed_batch_leaves_no_trace() {
 /// Two handles stand for two processes. A map is the model.
 #[test]
 fn any_mix_of_writers_removals_and_upkeep_matches_a_map() {
-    let seeds = std::env::var("BODYCUT_SEED")
-        .map_or(0..25, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
-    for seed in seeds {
-        println!("replay: BODYCUT_SEED={seed} cargo test -p bodycut-store any_mix");
+    for seed in bodycut_sim::seeds(0..25) {
         let (scratch, mut rng) = (Scratch::new(), Rng::new(seed));
         let budget = *rng.pick(&[1, 300_000, 100 << 20]);
         let open = || {
