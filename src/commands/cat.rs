@@ -1,6 +1,8 @@
 //! `bodycut cat`.
 
+use std::fs::File;
 use std::io::{self, IoSlice, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use anyhow::Result;
 use bodycut_reference::Cutter;
@@ -88,7 +90,7 @@ impl Cat {
 }
 
 struct Printer {
-    out: io::BufWriter<std::fs::File>,
+    out: io::BufWriter<File>,
     is_terminal: bool,
     ends_lines: bool,
     /// No body has been left out.
@@ -98,8 +100,7 @@ struct Printer {
 impl Printer {
     fn new(ends_lines: bool) -> io::Result<Self> {
         // `Stdout` itself would search every body for line feeds.
-        let out =
-            std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
+        let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let is_terminal = out.is_terminal();
         Ok(Self {
             out: io::BufWriter::with_capacity(64 << 10, out),
