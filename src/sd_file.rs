@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use bodycut_fast::provider_body::Fast;
-use bodycut_reference::{Body, Cutter, Labels, Outcome, sd};
+use bodycut_reference::provider_body::{MAX_SERVED_NESTING, Profile};
+use bodycut_reference::{Body, Bytes, Cutter, Labels, Outcome, json, sd};
 
 use crate::input::{decompressed, files_under};
 
@@ -37,6 +38,8 @@ pub struct SdSession {
     pub first_path: PathBuf,
     /// The bytes of its files.
     pub landed: u64,
+    /// Every record line, repeats too.
+    pub records: Vec<Bytes>,
     pub cutter: Fast,
 }
 
@@ -80,10 +83,11 @@ impl SdSession {
     fn load(mut group: Vec<(sd::File, &PathBuf)>) -> Result<Self> {
         group.sort_by_key(|(file, _)| file.header.seq);
         let (mut files, paths): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let mut cutter = Fast::default();
+        let mut cutter = Fast::new(Profile::Served);
         sd::load(&mut files, &mut cutter)?;
         let landed = paths.iter().map(|path| Ok(path.metadata()?.len())).sum::<Result<u64>>()?;
         Ok(Self {
+            records: files.iter().flat_map(|file| file.records.clone()).collect(),
             header: files.swap_remove(0).header,
             first_path: paths[0].clone(),
             landed,
@@ -93,6 +97,16 @@ impl SdSession {
 
     pub fn ids(&self) -> Vec<String> {
         self.cutter.ledger().entries().iter().map(|entry| entry.id.clone()).collect()
+    }
+
+    /// The same bodies, in records that SkyWalking's server takes.
+    fn recut(&mut self) -> Result<Fast> {
+        let mut cutter = Fast::new(Profile::Served);
+        for (place, id) in self.ids().iter().enumerate() {
+            let labels = self.cutter.ledger().entries()[place].labels();
+            cutter.cut(&Body { id, labels: &labels, bytes: &self.cutter.rebuilt(id)? })?;
+        }
+        Ok(cutter)
     }
 
     /// Fails unless `name` is absent or is this session's.
@@ -121,17 +135,24 @@ pub struct SdOutput {
     /// How many bodies the file holds already. They must all come again, first and unchanged.
     held: Option<usize>,
     seen: usize,
+    /// The file's records were cut again, so it must be written even if it gains none.
+    is_recut: bool,
 }
 
 impl SdOutput {
     pub fn new(path: &Path, header: sd::Header) -> Result<Self> {
         anyhow::ensure!(!path.is_dir(), "{path:?} is a folder, so no file can be written there");
+        let cutter = Fast::new(Profile::Served);
         let mut output =
-            Self { path: path.into(), header, cutter: Fast::default(), held: None, seen: 0 };
+            Self { path: path.into(), header, cutter, held: None, seen: 0, is_recut: false };
         if path.try_exists()? {
-            let old = SdSession::open(path).context("the output exists and was left as it is")?;
+            const LEFT: &str = "the output exists and was left as it is";
+            let mut old = SdSession::open(path).context(LEFT)?;
             output.held = Some(old.cutter.ledger().entries().len());
-            (output.header, output.cutter) = (old.header, old.cutter);
+            output.is_recut =
+                old.records.iter().any(|line| json::nesting(line) > MAX_SERVED_NESTING + 3);
+            output.cutter = if output.is_recut { old.recut().context(LEFT)? } else { old.cutter };
+            output.header = old.header;
         }
         Ok(output)
     }
@@ -160,7 +181,7 @@ impl SdOutput {
         if Some(self.seen) < self.held {
             return Err(self.holds_other_bodies());
         }
-        if Some(self.seen) > self.held {
+        if Some(self.seen) > self.held || self.is_recut {
             self.write().with_context(|| format!("cannot write {:?}", self.path))?;
         }
         Ok(self.path.metadata()?.len())

@@ -14,7 +14,7 @@ use quickcheck::{Gen, QuickCheck};
 /// Moves are drawn as the fuzzer draws them. Shrinking drops moves and zeroes their choices.
 fn edited_sessions() -> impl Strategy<Value = Script> {
     vec(any::<[u8; 32]>(), 1..16).prop_map(|draws| {
-        Script::from_moves(&draws.iter().map(|draw| Move::draw(draw)).collect::<Vec<_>>())
+        Script::from_moves(&draws.iter().map(|draw| Move::draw(draw)).collect::<Vec<_>>(), 1 << 20)
     })
 }
 

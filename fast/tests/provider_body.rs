@@ -1,15 +1,23 @@
 //! The tuned `provider_body/1` cutter is the reference, only cheaper.
 
 use bodycut_fast::provider_body::Fast;
-use bodycut_reference::provider_body::Reference;
+use bodycut_reference::provider_body::{Profile, Reference};
 use bodycut_reference::{Body, Cutter, Error, MAX_BODY};
-use bodycut_sim::kit::{Case, Level, assert_cases, assert_conforms};
+use bodycut_sim::kit::{Case, Level, Standard, assert_cases, assert_conforms};
 use bodycut_sim::{Habit, Settings, Strategy, Window};
 use strum::VariantArray;
 
 #[test]
 fn conforms() {
     assert_conforms(Level::Exact, Fast::default);
+}
+
+#[test]
+fn conforms_under_the_other_profiles() {
+    for profile in [Profile::Early, Profile::Current, Profile::Served] {
+        let cases = Case::small().chain(Case::seeded(0..5));
+        assert_cases(Standard::new(Level::Exact, profile), || Fast::new(profile), cases);
+    }
 }
 
 #[test]

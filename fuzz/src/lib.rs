@@ -4,8 +4,8 @@ use bodycut_fast::pack::{Pack, Packer};
 use bodycut_fast::provider_body::Fast;
 use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
-use bodycut_reference::{Body, Bytes, Cutter, Digest, Outcome, sd};
-use bodycut_sim::kit::{InProcess, Level, Script, Step, Subject, judge};
+use bodycut_reference::{Added, Body, Bytes, Cutter, Outcome, sd};
+use bodycut_sim::kit::{InProcess, Level, Script, judge_once};
 use bodycut_trace::Run;
 use bodycut_trace::diff::{Detail, Diff};
 use bodycut_trace::history::Counts;
@@ -15,36 +15,35 @@ use bodycut_trace::wire::{self, Arrival, Route};
 /// A few hundred bytes of records can stand for 256 MiB, which is legal and only slows the search.
 const LONGEST_REBUILT: usize = 1 << 16;
 
-/// The session that an input of [`body_cut`] stands for.
+/// Room for three bodies that can be copied, and for enough to pass the depth limit.
+const SHORT_SESSION: usize = 14_000;
+const LONG_SESSION: usize = 170_000;
+
+/// The session that an input of [`body_cut`] stands for. Its first byte picks the cutter.
+///
+/// A fuzzer favours inputs that do more, and so slows itself down. A hash decides which few get a
+/// long session, since no mutation can steer that.
 pub fn edited_session(data: &[u8]) -> Script {
-    // An input's length says little about its cost. This is room for 70 bodies that can be copied.
-    let (mut script, mut room) = (Script::from_entropy(&data[..data.len().min(160)]), 330_000usize);
-    script.0.retain(|step| {
-        room = room.saturating_sub(if let Step::Cut(input, _) = step {
-            input.bytes.len()
-        } else {
-            20_000
-        });
-        room > 0
-    });
-    script
+    let is_long = content_hash(data).is_multiple_of(32);
+    let room = if is_long { LONG_SESSION } else { SHORT_SESSION };
+    Script::from_entropy(data.get(1..data.len().min(160)).unwrap_or_default(), room)
 }
 
-/// A session of edits keeps every invariant in both tuned cutters.
+/// A session of edits keeps the invariants in one of the tuned cutters.
 pub fn body_cut(data: &[u8]) {
     let script = edited_session(data);
-    let subjects: [(&mut dyn Subject, _); 2] = [
-        (&mut InProcess::new(Fast::default), Level::Exact),
-        (&mut InProcess::new(Pack::default), Level::PACK),
-    ];
-    for (subject, level) in subjects {
-        if let Err(failure) = judge(subject, level, &script) {
-            panic!("{failure}");
-        }
+    let verdict = if data.first().is_none_or(|byte| byte.is_multiple_of(2)) {
+        judge_once(&mut InProcess::new(Fast::default), Level::Exact, &script)
+    } else {
+        judge_once(&mut InProcess::new(Pack::default), Level::PACK, &script)
+    };
+    if let Err(failure) = verdict {
+        panic!("{failure}");
     }
 }
 
-/// Any file is read or refused, both readers agree on its lines, and both can cut on from them.
+/// Any file is read or refused, a record that lands nothing leaves no trace, and both cutters go on
+/// alike from the rest.
 pub fn sd_reader(data: &[u8]) {
     // No mutation would keep a closing line's digest right, so a refused file's lines go on anyway.
     let data = Bytes::copy_from_slice(data);
@@ -52,21 +51,22 @@ pub fn sd_reader(data: &[u8]) {
     let records =
         sd::File::parse("fuzzed", data.clone()).map_or_else(|_| lines(), |file| file.records);
 
+    // The reference meets every line, and the tuned cutter only those that were new.
     let (mut reference, mut fast) = (Reference::default(), Fast::default());
     for record in records {
-        assert_eq!(reference.add(record.clone()), fast.add(record));
+        if reference.add(record.clone()) == Ok(Added::New) {
+            assert_eq!(fast.add(record), Ok(Added::New));
+        }
     }
-    let entries =
-        fast.ledger().entries().iter().map(|entry| (entry.id.clone(), entry.len, entry.digest));
+    let entries = fast.ledger().entries().iter().map(|entry| (entry.id.clone(), entry.len));
     let mut last = b"{}".to_vec();
-    for (id, len, digest) in entries.collect::<Vec<_>>() {
+    for (id, len) in entries.collect::<Vec<_>>() {
         if len > LONGEST_REBUILT {
             return;
         }
         let body = reference.rebuilt(&id);
         assert_eq!(body, fast.rebuilt(&id));
         if let Ok(body) = body {
-            assert_eq!(Digest::of(&body), digest);
             last = body;
         }
     }

@@ -100,13 +100,8 @@ impl Spelling {
     pub fn write(self, text: &[u8], out: &mut Vec<u8>) {
         let escape = |out: &mut Vec<u8>, code: u16| out.extend(format!("\\u{code:04x}").bytes());
         out.push(b'"');
-        let may_need_escape =
-            |byte: &u8| matches!(byte, ..0x20 | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xe2);
         let mut rest = text;
-        while let Some(at) = rest.iter().position(may_need_escape) {
-            let byte = rest[at];
-            out.extend_from_slice(&rest[..at]);
-            rest = &rest[at + 1..];
+        while let Some(&byte) = rest.split_off_first() {
             match byte {
                 b'"' | b'\\' => out.extend([b'\\', byte]),
                 0x08 => out.extend(b"\\b"),
@@ -123,7 +118,6 @@ impl Spelling {
                 _ => out.push(byte),
             }
         }
-        out.extend_from_slice(rest);
         out.push(b'"');
     }
 

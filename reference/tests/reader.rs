@@ -1,6 +1,6 @@
 //! The checks of the `sd/1` reader and of the record reader, one at a time.
 
-use bodycut_reference::provider_body::{Ledger, Reference};
+use bodycut_reference::provider_body::{Ledger, Profile, Reference, check_summary};
 use bodycut_reference::{
     Added, Body, Bytes, Cutter, Digest, Error, Keys, Labels, MAX_BODY, Outcome, sd,
 };
@@ -205,7 +205,8 @@ fn labels_come_back_from_a_record() {
         .replace(r#""session":"s","run":"r""#, r#""session":"s""#);
     for line in [line, run_on_record_only.into()] {
         let mut ledger = Ledger::default();
-        ledger.add(line).unwrap();
+        let checked = ledger.check(line, &|_| unreachable!("it copies nothing"));
+        ledger.add(checked.unwrap().unwrap());
         assert_eq!(ledger.entries()[0].labels(), labels);
     }
 }
@@ -218,4 +219,48 @@ fn the_size_limit_is_256_mib() {
         Reference::default().cut(&Body::request("a", &zeros)),
         Err(Error::TooLarge { id: "a".into() })
     );
+}
+
+#[test]
+fn a_records_own_members_are_held_to_its_manifest() {
+    let line = String::from_utf8(parse(GOLDEN).unwrap().records[0].to_vec()).unwrap();
+    assert_eq!(check_summary(line.as_bytes()), Ok(()));
+    for (old, new, cause) in
+        [(r#""sha":""#, r#""sha":"0"#, "own sha"), (r#""bytes":"#, r#""bytes":1"#, "own bytes")]
+    {
+        let spoiled = line.replacen(old, new, 1);
+        let (id, why) = check_summary(spoiled.as_bytes()).unwrap_err();
+        assert!(id == "r0:request" && why.contains(cause), "{why}");
+        assert_eq!(check_summary(spoiled.replace("available", "removed").as_bytes()), Ok(()));
+    }
+}
+
+#[test]
+fn each_profile_writes_its_own_members() {
+    let keys = Keys { run: "r".into(), call: "c".into(), ..Keys::default() };
+    let labels = Labels { keys, ..Labels::new("request", "") };
+    let tools = |depth| format!(r#"{{"tools":[{}{}]}}"#, "[".repeat(depth), "]".repeat(depth));
+    for (profile, calls, runs, whys, deep_part) in [
+        (Profile::Early, 1, 2, 1, r#"{"k":"data","data":[[["#),
+        (Profile::Matched, 2, 2, 1, r#"{"k":"data","data":[[["#),
+        (Profile::Current, 2, 1, 0, r#"{"k":"data","state":"too_large","bytes":508,"sha256":""#),
+        (Profile::Served, 2, 2, 1, r#"{"k":"unknown","text":"a part nests more than 253 deep""#),
+    ] {
+        let mut cutter = Reference::new(profile);
+        let mut cut = |id, body: &str| {
+            let outcome = cutter.cut(&Body { id, labels: &labels, bytes: body.as_bytes() });
+            let Ok(Outcome::Landed(record)) = outcome else { panic!("{outcome:?}") };
+            String::from_utf8(record.into()).unwrap()
+        };
+        let whole = cut("whole", "x");
+        let counts = [r#""call":"#, r#""run":"#, r#""why":"#].map(|key| whole.matches(key).count());
+        assert_eq!(counts, [calls, runs, whys], "{profile:?}");
+        assert!(cut("kept", &tools(253)).contains(r#""data":[[["#), "{profile:?}");
+        assert!(cut("deep", &tools(254)).contains(deep_part), "{profile:?}");
+        let names_it = cut("again", &tools(254)).contains(r#"{"piece":"#);
+        assert_eq!(names_it, profile != Profile::Served, "{profile:?}");
+        for id in ["deep", "again"] {
+            assert_eq!(cutter.rebuilt(id).is_ok(), profile != Profile::Current, "{profile:?}");
+        }
+    }
 }

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bodycut_reference::provider_body::{
-    Chain, Copied, Layout, Ledger, MIN_COPY, MIN_PIECE, Piece, Plan, copy_length,
+    Chain, Copied, Layout, Ledger, MIN_COPY, MIN_PIECE, Piece, Plan, Spans, copy_length,
 };
 use bodycut_reference::{Added, Body, Bytes, Cutter, Digest, Error, Outcome};
-use bodycut_sim::kit::{Case, InProcess, Invariant, Level, Script, Step, check, judge};
+use bodycut_sim::kit::{Case, InProcess, Invariant, Level, Rule, Step, check, judge};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Bug {
@@ -45,6 +46,7 @@ enum Bug {
 struct Faulty {
     bug: Bug,
     ledger: Ledger,
+    spans: Vec<Spans>,
     reloaded: HashSet<usize>,
     last_pieces: Vec<Piece>,
     met_conflict: bool,
@@ -55,6 +57,7 @@ impl Faulty {
         Self {
             bug,
             ledger: Ledger::default(),
+            spans: Vec::new(),
             reloaded: HashSet::new(),
             last_pieces: Vec::new(),
             met_conflict: false,
@@ -90,6 +93,12 @@ impl Faulty {
         Plan { chain: chain.filter(|_| !forgets), copy, pieces }
     }
 
+    fn rebuild_at(&self, place: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+        let entry = &self.ledger.entries()[place];
+        self.spans[place].assemble(entry, &|base| &self.spans[base], out)?;
+        if self.bug == Bug::SkipsDigestCheck { Ok(()) } else { entry.check_digest(Digest::of(out)) }
+    }
+
     fn copy(&self, chain: Chain, bytes: &[u8], pieces: &[Piece]) -> Option<Copied> {
         let mut candidates = self.ledger.candidates(chain);
         let mut depth_limit = 32;
@@ -106,7 +115,7 @@ impl Faulty {
             candidates.into_iter().filter(|&base| self.ledger.entries()[base].depth < depth_limit)
         {
             let mut earlier = Vec::new();
-            if self.ledger.rebuild(base, &mut earlier).is_ok() {
+            if self.rebuild_at(base, &mut earlier).is_ok() {
                 copies.push(Copied {
                     base,
                     len: earlier.iter().zip(bytes).take_while(|(a, b)| a == b).count(),
@@ -149,7 +158,9 @@ impl Cutter for Faulty {
         }
         let plan = Layout::of(body.bytes).map(|layout| self.plan(body, layout));
         let padding = vec![b' '; if self.bug == Bug::PadsRecords { 1 << 16 } else { 0 }];
-        Ok(Outcome::Landed([&self.ledger.land(body, digest, plan), &padding[..]].concat().into()))
+        let record = self.ledger.land(body, digest, plan, Vec::new());
+        self.spans.push(self.ledger.spans(self.spans.len()));
+        Ok(Outcome::Landed([&record, &padding[..]].concat().into()))
     }
 
     fn add(&mut self, record: Bytes) -> Result<Added, Error> {
@@ -157,12 +168,14 @@ impl Cutter for Faulty {
         if self.bug == Bug::RecordsLostOnReload && place == 3 {
             return Ok(Added::New);
         }
-        match self.ledger.add(record)? {
-            Added::Repeat if self.bug == Bug::RedeliveryIsRefused => {
+        let checked = self.ledger.check(record, &|base| &self.spans[base])?;
+        match checked {
+            None if self.bug == Bug::RedeliveryIsRefused => {
                 Err(Error::Conflict { id: String::new() })
             }
-            Added::Repeat => Ok(Added::Repeat),
-            Added::New => {
+            None => Ok(Added::Repeat),
+            Some(checked) => {
+                self.spans.push(self.ledger.add(checked));
                 self.reloaded.insert(place);
                 Ok(Added::New)
             }
@@ -170,12 +183,8 @@ impl Cutter for Faulty {
     }
 
     fn rebuild(&mut self, id: &str, out: &mut Vec<u8>) -> Result<(), Error> {
-        let entry = &self.ledger.entries()[self.ledger.find(id)?];
         let old = if self.bug == Bug::RebuildKeepsOldBuffer { out.clone() } else { Vec::new() };
-        let digest_of = |bytes: &[u8]| {
-            if self.bug == Bug::SkipsDigestCheck { entry.digest } else { Digest::of(bytes) }
-        };
-        match self.ledger.assemble(entry, out, digest_of) {
+        match self.rebuild_at(self.ledger.find(id)?, out) {
             Err(Error::Unavailable { id }) if self.bug == Bug::UnavailableIsDamaged => {
                 Err(Error::damaged(id, ""))
             }
@@ -230,8 +239,7 @@ fn a_different_choice_is_valid_but_not_exact() {
 
 #[test]
 fn generated_edits_reach_the_thresholds_without_the_vectors() {
-    let edits: Vec<_> =
-        Case::seeded(0..400).filter(|case| case.name.starts_with("edits")).collect();
+    let edits: Vec<_> = Case::seeded(0..400).filter(|case| case.rule == Rule::Edits).collect();
     for bug in OTHER_CHOICES.into_iter().chain([Bug::CopySplitsCharacter, Bug::DepthLimitTooHigh]) {
         assert_eq!(
             first_broken(bug, Level::Exact, edits.iter()),
@@ -268,13 +276,13 @@ fn each_real_fault_breaks_the_invariant_that_names_it() {
 #[test]
 fn a_failure_shrinks_to_a_small_vector_that_only_the_faulty_cutter_fails() {
     let mut faulty = InProcess::new(|| Faulty::new(Bug::ResponsesHaveChains));
-    let finding = GOLDEN
-        .iter()
-        .find_map(|case| check(&mut faulty, Level::Exact, case.clone()).err())
-        .unwrap();
-    assert!(finding.failure.detail.contains("first difference at byte"));
+    let exact = Level::Exact.into();
+    let mut finding =
+        GOLDEN.iter().find_map(|case| check(&mut faulty, exact, case.clone()).err()).unwrap();
+    finding.shrink(&mut faulty, exact, Duration::from_secs(60));
+    assert_eq!(finding.failure.field, Some(("manifest.chain".into(), Rule::ChainRole)));
 
-    let script = Script::parse(&finding.case.script.to_vector()).unwrap();
+    let script = Case::vector("saved", &finding.case.to_vector()).unwrap().script;
     assert!(
         matches!(&script.0[..], [Step::Cut(input, Some(_))] if input.bytes.len() < 60),
         "{script:?}"

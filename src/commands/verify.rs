@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use bodycut_reference::provider_body::check_summary;
 use bodycut_reference::{Cutter, Error};
 use bodycut_store::{Damage, Verified};
 use serde_json::json;
@@ -28,6 +29,7 @@ fn verify_sd(
     unavailable: &mut Vec<Damage>,
 ) -> Verified {
     let (mut verified, mut bytes) = (Verified::default(), Vec::new());
+    let name = Some((bodycut_store::DEFAULT_TENANT.into(), session.header.session.clone()));
     for id in session.ids() {
         let (list, why) = match session.cutter.rebuild(&id, &mut bytes) {
             Ok(()) => {
@@ -37,8 +39,12 @@ fn verify_sd(
             Err(Error::Damaged { why, .. }) => (&mut *damages, why),
             Err(_) => (&mut *unavailable, "its writer left out bytes that it needs".into()),
         };
-        let session = Some((bodycut_store::DEFAULT_TENANT.into(), session.header.session.clone()));
-        list.push(Damage { session, id: Some(id), why });
+        list.push(Damage { session: name.clone(), id: Some(id), why });
+    }
+    for record in &session.records {
+        if let Err((id, why)) = check_summary(record) {
+            damages.push(Damage { session: name.clone(), id: Some(id), why });
+        }
     }
     verified
 }

@@ -2,8 +2,8 @@
 //!
 //! `BODYCUT_CAPTURES=DIR` adds the captures in another folder.
 
-use bodycut_reference::provider_body::Ledger;
-use bodycut_reference::{Digest, sd};
+use bodycut_fast::provider_body::Fast;
+use bodycut_reference::{Cutter, Digest, sd};
 use bodycut_sim::Rng;
 use serde_json::{Value, json};
 
@@ -150,13 +150,14 @@ fn a_traced_session_is_exported_as_skywalkings_receiver_names_it() {
     shell.ok("export demo/nested-agent out.sd");
     assert!(shell.ok("-s out.sd cat") == shell.ok("cat demo/nested-agent"));
 
-    let (file, mut ledger) =
-        (sd::File::parse("", shell.read("out.sd").into()).unwrap(), Ledger::default());
+    let (file, mut reader) =
+        (sd::File::parse("", shell.read("out.sd").into()).unwrap(), Fast::default());
     assert_eq!(
         [&file.header.adapter, &file.header.dialect, &file.header.src],
         ["langsmith-ingest/0.1.0", "langsmith/1", "."]
     );
-    file.records.into_iter().for_each(|record| _ = ledger.add(record).unwrap());
+    file.records.into_iter().for_each(|record| _ = reader.add(record).unwrap());
+    let ledger = reader.ledger();
     for run in &capture.llm_runs {
         let id = run["run_id"].as_str().unwrap();
         let keys = |side| {

@@ -1,6 +1,7 @@
 //! The commands on SkyWalking files.
 
-use bodycut_reference::{Digest, sd};
+use bodycut_reference::provider_body::Reference;
+use bodycut_reference::{Body, Cutter, Digest, Outcome, json, sd};
 
 use crate::harness::{Ran, Shell, column, log, repository};
 
@@ -111,4 +112,49 @@ fn a_refused_run_changes_nothing() {
         shell.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(names.len(), 5, "{names:?}");
     assert_eq!(column(&shell.json("-s out.sd ls"), "calls"), [5]);
+}
+
+#[test]
+fn no_line_is_too_deep_for_skywalkings_server() {
+    let shell = Shell::new();
+    let tool = |depth| format!("{{\"tools\":[{}{}]}}\n", "[".repeat(depth), "]".repeat(depth));
+    let log = tool(253) + &tool(254);
+    let nesting = |name| {
+        let records = sd::File::parse(name, shell.read(name).into()).unwrap().records;
+        records.iter().map(|line| json::nesting(line)).collect::<Vec<_>>()
+    };
+    shell.write("a.jsonl", &log);
+    shell.ok("-s cut.sd cut a.jsonl");
+    shell.ok("cut a.jsonl");
+    shell.ok("export a exported.sd");
+
+    // A file that has such a line loses it when it is written to.
+    let mut original = Reference::default();
+    let old = [("1", 253), ("2", 254)].map(|(id, depth)| {
+        match original.cut(&Body::request(id, tool(depth).trim_end().as_bytes())) {
+            Ok(Outcome::Landed(record)) => record,
+            other => panic!("{other:?}"),
+        }
+    });
+    shell.write("old.sd", file(1, &old));
+    assert_eq!(nesting("old.sd"), [256, 257]);
+    shell.ok("-s old.sd cut a.jsonl");
+    for name in ["cut.sd", "exported.sd", "old.sd"] {
+        assert_eq!(nesting(name), [256, 6], "{name}");
+        assert_eq!(shell.text(&format!("-s {name} cat")), log);
+    }
+}
+
+#[test]
+fn verify_holds_a_records_own_sha_and_bytes_to_its_body() {
+    let shell = Shell::new();
+    for (member, wrong, cause) in
+        [(r#""sha":""#, r#""sha":"0"#, "own sha"), (r#""bytes":"#, r#""bytes":1"#, "own bytes")]
+    {
+        let mut records = golden().records;
+        records[1] = String::from_utf8_lossy(&records[1]).replacen(member, wrong, 1).into();
+        shell.write("a.sd", file(1, &records));
+        shell.fails("-s a.sd verify", &format!("damaged: s r1:request: its record's {cause}"));
+        shell.ok("-s a.sd cat");
+    }
 }

@@ -39,6 +39,8 @@ pub struct Study {
     pub digest: Digest,
     pub end: NodeId,
     pub object: Result<Object, Unsplittable>,
+    /// How many of them had to be read.
+    pub scanned: usize,
 }
 
 impl Default for Fronts {
@@ -61,6 +63,7 @@ impl Fronts {
         let (mut end, resume) = self.descend(body);
         let known = self.nodes[end].end;
         let resume = resume.map_or_else(Checkpoint::default, |at| self.checkpoints[at].clone());
+        let scanned = body.len() - resume.at;
         let first_new = self.checkpoints.len();
         let (digest, object) =
             scan::scan(body, resume, known, &mut self.checkpoints, &mut self.pieces);
@@ -78,7 +81,7 @@ impl Fronts {
                 checkpoints,
             });
         }
-        Study { digest, end, object }
+        Study { digest, end, object, scanned }
     }
 
     /// The node where `body` leaves the tree, and the last checkpoint on the way there.

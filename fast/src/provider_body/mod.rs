@@ -7,7 +7,11 @@
 mod fronts;
 mod scan;
 
-use bodycut_reference::provider_body::{Chain, Copied, Ledger, MAX_DEPTH, Plan, copy_length};
+use std::sync::OnceLock;
+
+use bodycut_reference::provider_body::{
+    Chain, Copied, Ledger, MAX_DEPTH, Plan, Profile, Spans, copy_length,
+};
 use bodycut_reference::{Added, Body, Bytes, Cutter, Error, MAX_BODY, Outcome};
 use foldhash::HashMap;
 
@@ -19,12 +23,16 @@ const DEFAULT_CACHE: usize = 64 << 20;
 /// Writes the same records as the reference cutter, in time that follows the new bytes.
 pub struct Fast {
     ledger: Ledger,
+    /// What each of the ledger's bodies is made of. Cutting never asks, so our own records are
+    /// read only when one is rebuilt.
+    spans: Vec<OnceLock<Spans>>,
     fronts: Fronts,
     /// Where each body that is in the tree ends, by its place in the ledger.
     ends: HashMap<usize, NodeId>,
     cache: usize,
     /// The size at which the tree is dropped. `None` until the first use after a drop.
     limit: Option<usize>,
+    scanned: u64,
 }
 
 impl Default for Fast {
@@ -34,20 +42,38 @@ impl Default for Fast {
 }
 
 impl Fast {
+    /// A cutter that writes as `profile` says.
+    pub fn new(profile: Profile) -> Self {
+        Self { ledger: Ledger::new(profile), ..Self::default() }
+    }
+
     /// A cutter that keeps about `bytes` of recent bodies at hand. Records do not depend on it.
     pub fn with_cache(bytes: usize) -> Self {
         Self {
             ledger: Ledger::default(),
+            spans: Vec::new(),
             fronts: Fronts::default(),
             ends: HashMap::default(),
             cache: bytes,
             limit: None,
+            scanned: 0,
         }
     }
 
     /// The session's records.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    /// How many bytes it has hashed and parsed, rather than resumed after.
+    pub fn bytes_scanned(&self) -> u64 {
+        self.scanned
+    }
+
+    fn study(&mut self, body: &[u8]) -> Study {
+        let study = self.fronts.study(body);
+        self.scanned += study.scanned as u64;
+        study
     }
 
     /// Drops the tree when it is too large. The tips come back from their records when needed, and
@@ -60,26 +86,45 @@ impl Fast {
         }
     }
 
+    fn spans(&self, place: usize) -> &Spans {
+        self.spans[place].get_or_init(|| self.ledger.spans(place))
+    }
+
     fn rebuild_at(&mut self, place: usize, out: &mut Vec<u8>) -> Result<NodeId, Error> {
         let entry = &self.ledger.entries()[place];
-        let mut end = self.ends.get(&place).copied();
-        self.ledger.assemble(entry, out, |bytes| {
-            // A body in the tree has been seen to match its digest.
-            if end.is_some() {
-                return entry.digest;
+        self.spans(place).assemble(entry, &|base| self.spans(base), out)?;
+        // A body in the tree has been seen to match its digest.
+        if let Some(&end) = self.ends.get(&place) {
+            return Ok(end);
+        }
+        let study = self.study(out);
+        self.ledger.entries()[place].check_digest(study.digest)?;
+        self.ends.insert(place, study.end);
+        Ok(study.end)
+    }
+
+    /// About the length of a record. Sessions keep their lines, so growing one by doubling is waste.
+    fn likely_len(&self, body: &Body, plan: &Plan) -> usize {
+        const MEMBERS: usize = 800;
+        const PER_PIECE: usize = 90;
+        let mut literal = body.bytes.len() - plan.copy.map_or(0, |copy| copy.len);
+        let mut len = MEMBERS;
+        for piece in &plan.pieces {
+            literal -= piece.range.len();
+            len += PER_PIECE;
+            if !self.ledger.knows_piece(piece.digest) {
+                len += piece.range.len();
             }
-            let study = self.fronts.study(bytes);
-            end = Some(study.end);
-            study.digest
-        })?;
-        Ok(*self.ends.entry(place).or_insert(end.expect("set along with the digest")))
+        }
+        len + literal * 5 / 4
     }
 
     /// The candidate that shares the longest front with the body that ends at `end`.
     fn best_base(&mut self, chain: Chain, end: NodeId) -> Option<Copied> {
         let mut best: Option<Copied> = None;
         for base in self.ledger.candidates(chain) {
-            if self.ledger.entries()[base].depth == MAX_DEPTH {
+            let entry = &self.ledger.entries()[base];
+            if entry.depth == MAX_DEPTH || entry.is_unavailable {
                 continue;
             }
             let at_hand = self.ends.get(&base).copied();
@@ -104,7 +149,7 @@ impl Cutter for Fast {
             self.ledger.find(body.id).map_or_else(|_| body.admit(), |_| Err(conflict))?;
         }
         self.bound_memory();
-        let Study { digest, end, object } = self.fronts.study(body.bytes);
+        let Study { digest, end, object, .. } = self.study(body.bytes);
         if self.ledger.is_repeat(body.id, digest)? {
             return Ok(Outcome::Repeat);
         }
@@ -122,15 +167,22 @@ impl Cutter for Fast {
             Plan { chain, copy, pieces }
         });
         self.ends.insert(self.ledger.entries().len(), end);
-        Ok(Outcome::Landed(self.ledger.land(body, digest, plan)))
+        let len = plan.as_ref().map_or(body.bytes.len(), |plan| self.likely_len(body, plan));
+        let record = self.ledger.land(body, digest, plan, Vec::with_capacity(len));
+        self.spans.push(OnceLock::new());
+        Ok(Outcome::Landed(record))
     }
 
     fn add(&mut self, record: Bytes) -> Result<Added, Error> {
-        self.ledger.add(record)
+        let Some(checked) = self.ledger.check(record, &|place| self.spans(place))? else {
+            return Ok(Added::Repeat);
+        };
+        self.spans.push(self.ledger.add(checked).into());
+        Ok(Added::New)
     }
 
     fn rebuild(&mut self, id: &str, out: &mut Vec<u8>) -> Result<(), Error> {
         self.bound_memory();
-        self.rebuild_at(self.ledger.find(id)?, out).map(drop)
+        self.rebuild_at(self.ledger.find(id)?, out).map(drop).inspect_err(|_| out.clear())
     }
 }

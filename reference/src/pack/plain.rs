@@ -1,5 +1,6 @@
 //! The plain decoder.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::{Extent, Op, Record, checksum, content_hash};
@@ -10,10 +11,10 @@ use crate::{Added, Body, Bytes, Cutter, Error, MAX_BODY, Outcome};
 pub struct Plain {
     pool: Vec<u8>,
     bodies: Vec<Held>,
+    by_id: HashMap<String, usize>,
 }
 
 struct Held {
-    id: String,
     record: Bytes,
     checksum: u64,
     len: usize,
@@ -25,7 +26,7 @@ type Stretch = (Option<usize>, Range<usize>);
 
 impl Plain {
     fn find(&self, id: &str) -> Option<usize> {
-        self.bodies.iter().position(|body| body.id == id)
+        self.by_id.get(id).copied()
     }
 
     /// `None` if a range is empty or lies outside what it is a range of, or the body is too long.
@@ -87,13 +88,8 @@ impl Cutter for Plain {
             .resolve(&record)
             .ok_or_else(|| Error::damaged_body(&id, "a range is out of bounds"))?;
         self.pool.extend(record.new);
-        self.bodies.push(Held {
-            id,
-            checksum: record.checksum,
-            len,
-            stretches,
-            record: bytes.clone(),
-        });
+        self.by_id.insert(id, self.bodies.len());
+        self.bodies.push(Held { checksum: record.checksum, len, stretches, record: bytes.clone() });
         Ok(Added::New)
     }
 

@@ -12,12 +12,7 @@ pub struct Chain([u8; 16]);
 impl Chain {
     /// The name that a first message, which must be valid JSON, gives its body.
     pub fn of(first_message: &[u8]) -> Self {
-        let object = str::from_utf8(first_message).ok().filter(|text| text.starts_with('{'));
-        let canonical = object.and_then(Tree::decode).map(|mut tree| {
-            tree.drop_cache_markers();
-            tree.encode()
-        });
-        Digest::of(canonical.as_deref().unwrap_or(first_message)).into()
+        Digest::of(&canonical(first_message)).into()
     }
 
     /// The 16 hex digits.
@@ -30,6 +25,24 @@ impl From<Digest> for Chain {
     fn from(digest: Digest) -> Self {
         Self(*digest.hex().first_chunk().expect("64 digits"))
     }
+}
+
+/// The text that is hashed for the chain name of a first message, which must be valid JSON.
+///
+/// ```
+/// use bodycut_reference::provider_body::canonical;
+///
+/// assert_eq!(canonical(br#"{"b": 1.0, "a": "<"}"#), br#"{"a":"\u003c","b":1}"#);
+/// ```
+pub fn canonical(first_message: &[u8]) -> Vec<u8> {
+    if first_message.starts_with(b"{")
+        && let Ok(text) = str::from_utf8(first_message)
+        && let Some(mut tree) = Tree::decode(text)
+    {
+        tree.drop_cache_markers();
+        return tree.encode();
+    }
+    first_message.to_vec()
 }
 
 /// A decoded value. Nodes name each other by index, since 10,000 levels would overflow the stack

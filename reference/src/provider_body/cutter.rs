@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
-use super::{Chain, Copied, Ledger, MAX_DEPTH, MIN_COPY, MIN_PIECE, Piece, Plan, Unsplittable};
+use super::{
+    Chain, Copied, Ledger, MAX_DEPTH, MIN_COPY, MIN_PIECE, Piece, Plan, Profile, Spans,
+    Unsplittable,
+};
 use crate::{Added, Body, Bytes, Cutter, Digest, Error, Outcome, json};
 
 /// The `provider_body/1` cutter that all others must equal.
 #[derive(Default)]
 pub struct Reference {
     ledger: Ledger,
+    /// What each of the ledger's bodies is made of.
+    spans: Vec<Spans>,
 }
 
 impl Cutter for Reference {
@@ -19,19 +24,36 @@ impl Cutter for Reference {
         }
         body.admit()?;
         let plan = Layout::of(body.bytes).map(|layout| self.plan(body, layout));
-        Ok(Outcome::Landed(self.ledger.land(body, digest, plan)))
+        let record = self.ledger.land(body, digest, plan, Vec::new());
+        self.spans.push(self.ledger.spans(self.spans.len()));
+        Ok(Outcome::Landed(record))
     }
 
     fn add(&mut self, record: Bytes) -> Result<Added, Error> {
-        self.ledger.add(record)
+        let Some(checked) = self.ledger.check(record, &|place| &self.spans[place])? else {
+            return Ok(Added::Repeat);
+        };
+        self.spans.push(self.ledger.add(checked));
+        Ok(Added::New)
     }
 
     fn rebuild(&mut self, id: &str, out: &mut Vec<u8>) -> Result<(), Error> {
-        self.ledger.rebuild(self.ledger.find(id)?, out)
+        self.rebuild_at(self.ledger.find(id)?, out).inspect_err(|_| out.clear())
     }
 }
 
 impl Reference {
+    /// A cutter that writes as `profile` says.
+    pub fn new(profile: Profile) -> Self {
+        Self { ledger: Ledger::new(profile), spans: Vec::new() }
+    }
+
+    fn rebuild_at(&self, place: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+        let entry = &self.ledger.entries()[place];
+        self.spans[place].assemble(entry, &|base| &self.spans[base], out)?;
+        entry.check_digest(Digest::of(out))
+    }
+
     fn plan(&self, body: &Body, layout: Layout) -> Plan {
         let Layout { pieces, first_message } = layout;
         let chain = first_message
@@ -50,7 +72,7 @@ impl Reference {
         let mut earlier = Vec::new();
         for base in self.ledger.candidates(chain) {
             if self.ledger.entries()[base].depth == MAX_DEPTH
-                || self.ledger.rebuild(base, &mut earlier).is_err()
+                || self.rebuild_at(base, &mut earlier).is_err()
             {
                 continue;
             }

@@ -1,7 +1,11 @@
 //! The members of a record line that a reader knows. All others are skipped, whatever their shape.
 
+use std::fmt;
+use std::marker::PhantomData;
+
 use serde::Deserialize;
-use serde::de::{Deserializer, Error as _};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::SCHEMA;
@@ -15,30 +19,35 @@ pub(super) struct Record<'a> {
     pub manifest: Manifest,
     /// Retention took the record's text out.
     pub is_skeleton: bool,
+    /// The record's own `sha` and `bytes`.
+    pub summary: (String, i64),
     run: String,
 }
 
 impl<'a> Record<'a> {
     pub fn parse(line: &'a [u8]) -> Result<Self, String> {
         let text = str::from_utf8(line).map_err(|error| error.to_string())?;
-        let Line { id, run, parts, .. } = serde_json::from_str(text).map_err(|e| e.to_string())?;
+        let Object(Line { id, run, parts, sha, bytes, .. }) =
+            serde_json::from_str(text).map_err(|e| e.to_string())?;
         if json::nesting(line) > MAX_NESTING {
             return Err(format!("it nests more than {MAX_NESTING} deep"));
         }
         if id.0.is_empty() {
             return Err("it has no id".into());
         }
-        let mut parts = parts.unwrap_or_default();
+        let mut parts: Vec<Part> = parts.into_iter().flatten().map(|part| part.0).collect();
         let last = parts.pop().filter(|last| last.k.0 == "data");
         let Some(Part { data: Some(manifest), state, .. }) = last else {
             return Err("its last part is not a manifest".into());
         };
-        let manifest: Manifest =
+        let Object::<Manifest>(manifest) =
             serde_json::from_str(manifest.get()).map_err(|e| format!("in its manifest, {e}"))?;
         if manifest.schema.0 != SCHEMA {
             return Err(format!("its schema is {:?}, not {SCHEMA}", manifest.schema.0));
         }
-        Ok(Self { id: id.0, parts, manifest, is_skeleton: state.0 == "removed", run: run.0 })
+        let is_skeleton = state.0 == "removed";
+        let summary = (sha.0, bytes.unwrap_or(0));
+        Ok(Self { id: id.0, parts, manifest, is_skeleton, summary, run: run.0 })
     }
 
     pub fn into_labels(self) -> Labels {
@@ -76,6 +85,33 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
+/// An object's members. `null` has none. Serde alone would also take them as an array.
+pub(super) struct Object<T>(pub T);
+
+impl<'de, T: Default + Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Members(PhantomData)).map(Self)
+    }
+}
+
+struct Members<T>(PhantomData<T>);
+
+impl<'de, T: Default + Deserialize<'de>> Visitor<'de> for Members<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_unit<E>(self) -> Result<T, E> {
+        Ok(T::default())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(members))
+    }
+}
+
 /// Members that start with `_` are read only to check their type.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -83,15 +119,13 @@ struct Line<'a> {
     id: Text,
     run: Text,
     #[serde(borrow)]
-    parts: Option<Vec<Part<'a>>>,
+    parts: Option<Vec<Object<Part<'a>>>>,
     #[serde(rename = "ord")]
     _ord: Option<i64>,
     #[serde(rename = "off")]
     _off: Option<i64>,
-    #[serde(rename = "sha")]
-    _sha: Text,
-    #[serde(rename = "bytes")]
-    _bytes: Option<i64>,
+    sha: Text,
+    bytes: Option<i64>,
     #[serde(rename = "call")]
     _call: Text,
     #[serde(rename = "model")]
@@ -141,7 +175,7 @@ pub(super) struct Manifest {
     call: Text,
     request: Text,
     previous_request: Text,
-    pub segments: Option<Vec<Option<Segment>>>,
+    pub segments: Option<Vec<Object<Segment>>>,
     #[serde(rename = "why")]
     _why: Text,
 }
@@ -152,7 +186,7 @@ pub(super) struct Segment {
     pub lit: Text,
     pub part: Option<usize>,
     pub piece: Text,
-    pub copy: Option<CopySegment>,
+    pub copy: Option<Object<CopySegment>>,
 }
 
 #[derive(Default, Deserialize)]

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
-use super::{Chain, Ledger, SCHEMA};
+use super::{Chain, Ledger, MAX_SERVED_NESTING, Profile, SCHEMA};
 use crate::json::{self, MAX_NESTING, Spelling};
 use crate::{Body, Digest};
 
@@ -57,29 +57,33 @@ pub enum Unsplittable {
     NotObject,
 }
 
-/// A record line and what it adds to its session.
+/// What a record adds to its session.
+#[derive(Default)]
 pub(super) struct Written {
-    pub line: Vec<u8>,
     pub depth: u32,
-    /// Each new piece, with its range in the line.
-    pub pieces: Vec<Piece>,
+    /// Each new piece, with its range in the line unless it was left out.
+    pub pieces: Vec<(Digest, Option<Range<usize>>)>,
+    pub is_unavailable: bool,
 }
 
+/// Replaces the contents of `line` with the body's record.
 pub(super) fn record(
     ledger: &Ledger,
     body: &Body,
     digest: Digest,
     plan: Result<Plan, Unsplittable>,
+    line: &mut Vec<u8>,
 ) -> Written {
-    let mut record = Record { body, digest, chain: None, line: Vec::new() };
+    line.clear();
+    let mut record = Record { profile: ledger.profile, body, digest, chain: None, line };
     let reason = match plan {
         Err(Unsplittable::NotUtf8) => "the body is not valid UTF-8".into(),
         Err(Unsplittable::NotJson) => "the body is not valid JSON".into(),
         Err(Unsplittable::NotObject) => "the body is not a JSON object".into(),
         Ok(plan) => {
             record.chain = plan.chain;
-            let split = Split::new(ledger, &plan);
-            match split.obstacle(body) {
+            let split = Split::new(ledger, body, &plan);
+            match split.obstacle(ledger.profile, body) {
                 Some(reason) => reason,
                 None => return record.split(ledger, plan.copy, &split),
             }
@@ -89,81 +93,113 @@ pub(super) fn record(
 }
 
 /// The pieces after the copy, sorted into known ones and new parts.
+#[derive(Default)]
 struct Split<'a> {
     /// Each piece, with its index among the parts unless it is known.
     uses: Vec<(&'a Piece, Option<usize>)>,
-    parts: Vec<&'a Piece>,
+    parts: Vec<NewPart<'a>>,
+    is_unavailable: bool,
+}
+
+struct NewPart<'a> {
+    bytes: &'a [u8],
+    digest: Digest,
+    nesting: usize,
+    /// How many of its bytes are whitespace outside strings.
+    spaces: usize,
+    is_left_out: bool,
+}
+
+impl<'a> NewPart<'a> {
+    fn new(profile: Profile, body: &Body<'a>, piece: &Piece) -> Self {
+        let bytes = &body.bytes[piece.range.clone()];
+        let (mut nesting, mut spaces) = (0, 0);
+        if !bytes.starts_with(b"\"") {
+            nesting = json::nesting(bytes);
+            spaces = bytes.len() - json::tokens(bytes).map(|token| token.len()).sum::<usize>();
+        }
+        let is_left_out = profile == Profile::Current && nesting > MAX_SERVED_NESTING;
+        Self { bytes, digest: piece.digest, nesting, spaces, is_left_out }
+    }
 }
 
 impl<'a> Split<'a> {
-    fn new(ledger: &Ledger, plan: &'a Plan) -> Self {
+    fn new(ledger: &Ledger, body: &Body<'a>, plan: &'a Plan) -> Self {
         let copied = plan.copy.map_or(0, |copy| copy.len);
-        let (mut parts, mut indexes) = (Vec::new(), HashMap::new());
-        let uses = plan.pieces.iter().filter(|piece| piece.range.start >= copied).map(|piece| {
-            let part = (!ledger.holds_piece(piece.digest)).then(|| {
-                *indexes.entry(piece.digest).or_insert_with(|| {
-                    parts.push(piece);
-                    parts.len() - 1
-                })
-            });
-            (piece, part)
-        });
-        Self { uses: uses.collect(), parts }
+        let mut split = Self::default();
+        let mut indexes = HashMap::new();
+        for piece in plan.pieces.iter().filter(|piece| piece.range.start >= copied) {
+            let index = match ledger.pieces.get(&piece.digest) {
+                Some(Some(_)) => None,
+                Some(None) if ledger.profile == Profile::Current => {
+                    split.is_unavailable = true;
+                    None
+                }
+                _ => Some(*indexes.entry(piece.digest).or_insert(split.parts.len())),
+            };
+            if index == Some(split.parts.len()) {
+                let part = NewPart::new(ledger.profile, body, piece);
+                split.is_unavailable |= part.is_left_out;
+                split.parts.push(part);
+            }
+            split.uses.push((piece, index));
+        }
+        split
     }
 
-    /// Why the original writer could not put these parts in a line, in its own words.
-    fn obstacle(&self, body: &Body) -> Option<String> {
-        let mut spaces = vec![0; self.parts.len()];
-        for (part, spaces) in self.parts.iter().zip(&mut spaces) {
-            let bytes = &body.bytes[part.range.clone()];
-            if bytes.starts_with(b"\"") {
-                continue;
-            }
-            // A part lies three levels down in its line.
-            if json::nesting(bytes) + 3 > MAX_NESTING {
-                return Some(
-                    "sessiondata: encode record 1: sessiondata: record cannot be encoded: \
-                     a part is valid on its own but not inside a record"
-                        .into(),
-                );
-            }
-            *spaces = bytes.len() - json::tokens(bytes).map(|token| token.len()).sum::<usize>();
+    /// Why these parts cannot go in a line, in the original writer's words where it has some.
+    fn obstacle(&self, profile: Profile, body: &Body) -> Option<String> {
+        let kept = self.parts.iter().filter(|part| !part.is_left_out);
+        let nesting = kept.map(|part| part.nesting).max().unwrap_or(0);
+        // A part lies three levels down in its line.
+        if nesting + 3 > MAX_NESTING {
+            return Some(
+                "sessiondata: encode record 1: sessiondata: record cannot be encoded: \
+                 a part is valid on its own but not inside a record"
+                    .into(),
+            );
         }
-        let lost: usize = self.uses.iter().filter_map(|&(_, part)| Some(spaces[part?])).sum();
-        (lost > 0).then(|| {
-            format!(
+        let named = self.uses.iter().filter_map(|&(_, index)| Some(&self.parts[index?]));
+        let lost: usize = named.filter(|part| !part.is_left_out).map(|part| part.spaces).sum();
+        if lost > 0 {
+            return Some(format!(
                 "the record does not rebuild the body after a round trip: providerbody: \
                  {} rebuilds to {} bytes that do not match its digest",
                 body.id,
                 body.bytes.len() - lost
-            )
-        })
+            ));
+        }
+        if profile == Profile::Served && nesting > MAX_SERVED_NESTING {
+            return Some(format!("a part nests more than {MAX_SERVED_NESTING} deep"));
+        }
+        None
     }
 }
 
 struct Record<'a> {
+    profile: Profile,
     body: &'a Body<'a>,
     digest: Digest,
     chain: Option<Chain>,
-    line: Vec<u8>,
+    line: &'a mut Vec<u8>,
 }
 
 impl Record<'_> {
     fn split(mut self, ledger: &Ledger, copy: Option<Copied>, split: &Split) -> Written {
         let bytes = self.body.bytes;
         let mut at = copy.map_or(0, |copy| copy.len);
-        // Sessions keep their lines, so reserve about what this one needs instead of doubling.
-        let total = |pieces: &mut dyn Iterator<Item = &Piece>| pieces.map(|p| p.range.len()).sum();
-        let in_pieces: usize = total(&mut split.uses.iter().map(|(piece, _)| *piece));
-        let in_parts: usize = total(&mut split.parts.iter().copied());
-        let literal = bytes.len() - at - in_pieces;
-        self.line.reserve_exact(in_parts + literal * 5 / 4 + split.uses.len() * 90 + 800);
-
         self.open();
-        let mut pieces = Vec::with_capacity(split.parts.len());
+        let mut pieces = Vec::new();
         for part in &split.parts {
-            let range = self.data_part(|record| record.raw(&bytes[part.range.clone()]));
-            pieces.push(Piece { range, digest: part.digest });
+            if part.is_left_out {
+                self.number(r#"{"k":"data","state":"too_large","bytes":"#, part.bytes.len());
+                self.digits(r#","sha256":"#, &part.digest.hex());
+                self.raw("}");
+                pieces.push((part.digest, None));
+            } else {
+                let range = self.data_part(|record| record.raw(part.bytes));
+                pieces.push((part.digest, Some(range)));
+            }
             self.raw(",");
         }
         let base = copy.map(|copy| (&ledger.entries()[copy.base], copy.len));
@@ -187,7 +223,7 @@ impl Record<'_> {
             record.literal(&bytes[at..]);
             record.line.pop();
         });
-        Written { line: self.line, depth, pieces }
+        Written { depth, pieces, is_unavailable: split.is_unavailable }
     }
 
     fn whole(mut self, reason: &str) -> Written {
@@ -196,7 +232,7 @@ impl Record<'_> {
         self.text(r#"{"k":"unknown","text":"#, reason);
         if str::from_utf8(bytes).is_ok() {
             self.raw(r#","data":"#);
-            Spelling::Guarded.write(bytes, &mut self.line);
+            Spelling::Guarded.write(bytes, self.line);
         } else {
             self.digits(r#","data":"#, BASE64_STANDARD.encode(bytes).as_bytes());
             self.raw(r#","encoding":"base64""#);
@@ -207,7 +243,7 @@ impl Record<'_> {
         }
         self.raw("},");
         self.close(0, reason, |record| record.raw(r#"{"part":0}"#));
-        Written { line: self.line, depth: 0, pieces: Vec::new() }
+        Written::default()
     }
 
     /// Everything before the first part.
@@ -216,7 +252,11 @@ impl Record<'_> {
         self.digits(r#"{"ord":1,"off":0,"sha":"#, &self.digest.hex()[..12]);
         self.number(r#","bytes":"#, bytes.len());
         self.text(r#","id":"#, id);
-        if matches!(&*labels.role, "request" | "response") {
+        let has_call = match &*labels.role {
+            "request" => self.profile != Profile::Early,
+            role => role == "response",
+        };
+        if has_call {
             self.optional(r#","call":"#, &labels.keys.call);
         }
         if labels.role == "request" {
@@ -239,10 +279,14 @@ impl Record<'_> {
             if let Some(chain) = record.chain {
                 record.digits(r#","chain":"#, chain.digits());
             }
-            record.optional(r#","why":"#, why);
+            if record.profile != Profile::Current {
+                record.optional(r#","why":"#, why);
+            }
             record.optional(r#","model":"#, &labels.keys.model);
             record.optional(r#","session":"#, &labels.keys.session);
-            record.optional(r#","run":"#, &labels.keys.run);
+            if record.profile != Profile::Current {
+                record.optional(r#","run":"#, &labels.keys.run);
+            }
             record.optional(r#","call":"#, &labels.keys.call);
             record.optional(r#","request":"#, &labels.keys.request);
             record.optional(r#","previous_request":"#, &labels.keys.previous_request);
@@ -279,7 +323,7 @@ impl Record<'_> {
 
     fn text(&mut self, key: &str, text: impl AsRef<[u8]>) {
         self.raw(key);
-        Spelling::Plain.write(text.as_ref(), &mut self.line);
+        Spelling::Plain.write(text.as_ref(), self.line);
     }
 
     /// A string that is known to need no escapes.

@@ -6,6 +6,7 @@
 use arbitrary::{Arbitrary, Unstructured};
 use bodycut_reference::json::MAX_NESTING;
 use bodycut_reference::provider_body::{MIN_COPY, MIN_PIECE};
+use serde::de::IgnoredAny;
 
 use super::{Fault, Input, Script, Step};
 use crate::Rng;
@@ -211,10 +212,11 @@ impl Draft {
     }
 }
 
-#[derive(Default)]
 struct Session {
     drafts: Vec<Draft>,
     steps: Vec<Step>,
+    /// How many more bytes of bodies it may have.
+    room: usize,
 }
 
 impl Session {
@@ -230,12 +232,18 @@ impl Session {
             Edit::Append(ref value) => draft.append(&value.json()),
             Edit::Grow(calls) => {
                 for call in 0..calls % 44 {
+                    if self.is_full() {
+                        return;
+                    }
                     draft.append(&call.to_string());
-                    self.emit(draft.clone(), 0);
+                    self.emit(&draft, 0);
                 }
             }
             Edit::Branch(count) => {
                 for branch in 0..if count < 200 { count % 12 } else { 60 + count % 8 } {
+                    if self.is_full() {
+                        return;
+                    }
                     let mut branched = draft.clone();
                     branched.splice(
                         draft.first_message,
@@ -247,7 +255,8 @@ impl Session {
                             draft.first_message.saturating_sub(usize::from(branch) * 379 % 1000),
                         );
                     }
-                    self.emit(branched, 0);
+                    self.emit(&branched, 0);
+                    self.keep(branched);
                 }
                 draft.append("0");
             }
@@ -265,13 +274,35 @@ impl Session {
             }
             Edit::Truncate(len) => draft.bytes.truncate(anywhere(len)),
             Edit::Resend => {}
-            Edit::Fault(fault) => return self.steps.push(Step::Fault(fault)),
+            Edit::Fault(fault) => {
+                // A fault reads the session back, which costs about as much as a body.
+                self.room = self.room.saturating_sub(MIN_COPY);
+                return self.steps.push(Step::Fault(fault));
+            }
         }
-        self.emit(draft, *naming);
+        self.emit(&draft, *naming);
+        // A conversation that has stopped being JSON has little more to teach, and one that nests
+        // to the limit is slow to go on with.
+        let Ok(text) = str::from_utf8(&draft.bytes) else { return };
+        let is_json = || serde_json::from_str::<IgnoredAny>(text).is_ok();
+        if (self.steps.len().is_multiple_of(4) || is_json()) && !text.contains(&"[".repeat(100)) {
+            self.keep(draft);
+        }
     }
 
-    fn emit(&mut self, draft: Draft, naming: u8) {
-        if self.steps.len() >= MAX_BODIES || draft.bytes.len() > MAX_BODY_LEN {
+    fn is_full(&self) -> bool {
+        self.room == 0 || self.steps.len() >= MAX_BODIES
+    }
+
+    fn keep(&mut self, draft: Draft) {
+        if draft.bytes.len() <= MAX_BODY_LEN {
+            self.drafts.push(draft);
+        }
+    }
+
+    fn emit(&mut self, draft: &Draft, naming: u8) {
+        self.room = self.room.saturating_sub(draft.bytes.len());
+        if self.is_full() || draft.bytes.len() > MAX_BODY_LEN {
             return;
         }
         let step = self.steps.len();
@@ -288,28 +319,27 @@ impl Session {
             }
         }
         self.steps.push(Step::Cut(input, None));
-        // A conversation that has stopped being JSON has little more to teach.
-        if step.is_multiple_of(4)
-            || str::from_utf8(&draft.bytes).is_ok_and(bodycut_reference::json::is_valid)
-        {
-            self.drafts.push(draft);
-        }
     }
 }
 
 impl Script {
-    /// The session that `moves` make.
-    pub fn from_moves(moves: &[Move]) -> Self {
-        let mut session = Session::default();
-        moves.iter().take(MAX_BODIES).for_each(|step| session.apply(step));
+    /// The session that `moves` make, until its bodies have `room` bytes.
+    pub fn from_moves(moves: &[Move], room: usize) -> Self {
+        let mut session = Session { drafts: Vec::new(), steps: Vec::new(), room };
+        for step in moves {
+            if session.is_full() {
+                break;
+            }
+            session.apply(step);
+        }
         Self(session.steps)
     }
 
     /// The session that random bytes stand for. This is how fuzz inputs are read.
-    pub fn from_entropy(bytes: &[u8]) -> Self {
+    pub fn from_entropy(bytes: &[u8], room: usize) -> Self {
         let mut entropy = Unstructured::new(bytes);
         let moves =
             std::iter::from_fn(|| (!entropy.is_empty()).then(|| entropy.arbitrary().ok())?);
-        Self::from_moves(&moves.collect::<Vec<_>>())
+        Self::from_moves(&moves.collect::<Vec<_>>(), room)
     }
 }

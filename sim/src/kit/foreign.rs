@@ -3,22 +3,21 @@
 //! A round trip cannot find a reader's faults on shapes that its own writer does not produce.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use bodycut_reference::Digest;
 use bodycut_reference::json::Spelling;
 use bodycut_reference::provider_body::MAX_DEPTH;
-use bodycut_reference::{Bytes, Digest};
 
-use super::{Fault, Input, Script, Step};
+use super::{Fault, Input, Reading, Script, Step};
 use crate::Rng;
 
 impl Script {
     /// A session of another writer's records, with a few bodies of our own cut after them.
-    pub fn foreign(seed: u64) -> Self {
-        let mut writer = Writer { rng: Rng::new(seed), bodies: Vec::new(), pieces: Vec::new() };
+    pub fn foreign(seed: u64, leaves_out: bool) -> Self {
+        let mut writer =
+            Writer { rng: Rng::new(seed), leaves_out, bodies: Vec::new(), pieces: Vec::new() };
         let mut steps: Vec<_> = (0..5 + writer.rng.below(20)).map(|_| writer.record()).collect();
         steps.push(Step::Fault(Fault::Redeliver { record: writer.rng.int63() as u16 }));
-        let (known, _) = writer.rng.pick(&writer.pieces).clone();
-        let tools =
-            if writer.pieces.contains(&(known.clone(), true)) { known } else { String::new() };
+        let (tools, _) = writer.rng.pick(&writer.pieces);
         let body =
             format!(r#"{{"front":[{}0],"tools":[{tools}],"messages":[1]}}"#, "0,".repeat(2100));
         steps.extend(
@@ -30,6 +29,8 @@ impl Script {
 
 struct Writer {
     rng: Rng,
+    /// Whether it makes skeletons and parts that are too large.
+    leaves_out: bool,
     bodies: Vec<Earlier>,
     /// Each known piece, and whether its first holder kept its bytes.
     pieces: Vec<(String, bool)>,
@@ -57,7 +58,8 @@ struct Draft {
 impl Writer {
     fn record(&mut self) -> Step {
         let id = format!("f{}\u{e9}", self.bodies.len());
-        let mut draft = Draft { is_skeleton: self.rng.one_in(10), ..Draft::default() };
+        let is_skeleton = self.leaves_out && self.rng.one_in(10);
+        let mut draft = Draft { is_skeleton, ..Draft::default() };
         let base_depth =
             self.bodies.last().map(|body| body.depth).filter(|&depth| depth < MAX_DEPTH);
         let mut depth = 0;
@@ -79,9 +81,13 @@ impl Writer {
         let record = self.line(&id, depth, &mut draft);
         self.pieces.append(&mut draft.new_pieces);
         let is_available = !draft.is_skeleton && !draft.lacks_bytes;
-        let body = is_available.then(|| Bytes::from(draft.bytes.clone()));
+        let reading = if is_available {
+            Reading::Body(draft.bytes.clone().into())
+        } else {
+            Reading::NoBody("unavailable".into())
+        };
         self.bodies.push(Earlier { id: id.clone(), bytes: draft.bytes, depth, is_available });
-        Step::Add { id, record: record.into(), body }
+        Step::Add { id, record: record.into(), reading }
     }
 
     fn line(&mut self, id: &str, depth: u32, draft: &mut Draft) -> String {
@@ -160,7 +166,7 @@ impl Writer {
     }
 
     fn data_part(&mut self, draft: &mut Draft) {
-        let is_too_large = self.rng.one_in(12);
+        let is_too_large = self.leaves_out && self.rng.one_in(12);
         self.data_part_with(draft, is_too_large);
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Breakdown;
+use super::{Breakdown, Rule};
 
 /// What every cutter must do. `docs/testing.md` lists them under these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
@@ -38,6 +38,8 @@ pub enum Invariant {
     ReloadIsIdentical,
     /// `provider_body/1`: legal records from any writer are read, and unavailable is not damaged.
     ReadsLegalRecords,
+    /// `provider_body/1`: a record that breaks a rule is refused.
+    RefusesIllegalRecords,
 }
 
 /// A broken invariant.
@@ -49,6 +51,10 @@ pub struct Failure {
     pub step: usize,
     /// What was expected and what happened.
     pub detail: String,
+    /// The member in which two records differ, and the rule that decides it.
+    pub field: Option<(String, Rule)>,
+    /// What went wrong, without its numbers. Shrinking keeps this as it is.
+    pub(super) cause: String,
 }
 
 impl fmt::Display for Failure {

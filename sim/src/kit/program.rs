@@ -8,12 +8,15 @@ use std::thread;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use bodycut_reference::MAX_BODY;
+use bodycut_reference::{Labels, MAX_BODY};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::script::BodyText;
-use super::{Answer, Breakdown, Request, Subject};
+use super::vector::BodyText;
+use super::{Answer, Breakdown, Input, Request, Subject};
+
+/// A long request gets a second more for each this many bytes.
+const BYTES_PER_SECOND: usize = 4 << 20;
 
 /// A running adapter. It is started again after each breakdown.
 pub struct Program {
@@ -42,16 +45,18 @@ impl Program {
                 )
             }
         };
+        let line = spell(request);
+        let extra = Duration::from_secs((line.len() / BYTES_PER_SECOND) as u64);
+        let patience = self.patience.saturating_add(extra);
         // A program that has gone is noticed by its missing answer.
-        process.requests.send(spell(request)).ok();
-        match process.answers.recv_timeout(self.patience) {
+        process.requests.send(line).ok();
+        match process.answers.recv_timeout(patience) {
             Ok(line) => parse(&line).map_err(|why| {
                 let start = String::from_utf8_lossy(&line[..line.len().min(120)]);
                 Breakdown::Garbled(format!("it wrote {start:?}: {why}"))
             }),
             Err(RecvTimeoutError::Timeout) => Err(Breakdown::Hung(format!(
-                "no answer within {:?} (does it flush stdout?)",
-                self.patience
+                "no answer within {patience:?} (does it flush stdout?)"
             ))),
             Err(RecvTimeoutError::Disconnected) => Err(Breakdown::Crashed(process.last_words())),
         }
@@ -119,20 +124,22 @@ impl Drop for Process {
 }
 
 fn spell(request: Request) -> String {
-    let request = match request {
-        Request::Open => json!({"op": "open"}),
-        Request::Cut(input) => json!({
-            "op": "cut",
-            "id": input.id,
-            "role": input.labels.role,
-            "src": input.labels.src,
-            "keys": input.labels.keys,
-            "body_b64": BASE64_STANDARD.encode(&input.bytes),
-        }),
-        Request::Add(record) => json!({"op": "add", "record_b64": BASE64_STANDARD.encode(record)}),
-        Request::Rebuild(id) => json!({"op": "rebuild", "id": id}),
+    let (members, key, bytes) = match request {
+        Request::Open => return format!("{}\n", json!({"op": "open"})),
+        Request::Rebuild(id) => return format!("{}\n", json!({"op": "rebuild", "id": id})),
+        Request::Add(record) => (json!({"op": "add"}), "record_b64", record),
+        Request::Cut(Input { id, labels: Labels { role, src, keys }, bytes }) => {
+            let members = json!({"op": "cut", "id": id, "role": role, "src": src, "keys": keys});
+            (members, "body_b64", bytes)
+        }
     };
-    format!("{request}\n")
+    // Base64 needs no escapes, so a body of 256 MiB is encoded straight into its line.
+    let mut line = members.to_string();
+    line.pop();
+    line.reserve(bytes.len() / 3 * 4 + 32);
+    line += &format!(r#","{key}":""#);
+    BASE64_STANDARD.encode_string(bytes, &mut line);
+    line + "\"}\n"
 }
 
 fn parse(line: &[u8]) -> Result<Answer, String> {

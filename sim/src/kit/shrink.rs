@@ -6,34 +6,52 @@ use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Bytes, Labels};
 
 use super::subject::answer;
-use super::{Answer, Expected, Failure, Fault, Level, Request, Script, Step, Subject, judge};
+use super::{
+    Answer, Expected, Failure, Fault, Finding, Request, Script, Standard, Step, Subject, judge,
+};
 
-/// Shrinking settles for what it has by then, so that a verdict still comes within a minute.
-const PATIENCE: Duration = Duration::from_secs(15);
-
-pub(super) fn shrink(
-    subject: &mut dyn Subject,
-    level: Level,
-    script: &Script,
-    failure: Failure,
-) -> (Script, Failure) {
-    let steps = script.0.iter().take(failure.step + 1).cloned().collect();
-    let mut shrinker =
-        Shrinker { subject, level, steps, failure, deadline: Instant::now() + PATIENCE };
-    // A vector's answers hold only for its exact steps. If the failure needs them, it stays whole.
-    let has_answers = shrinker.steps.iter().any(|step| matches!(step, Step::Cut(_, Some(_))));
-    if !has_answers
-        || shrinker.try_edit(|steps| steps.iter_mut().for_each(|step| set_answer(step, None)))
-    {
-        while shrinker.drop_steps() | shrinker.drop_labels() | shrinker.drop_bytes() {}
-        record_answers(&mut shrinker.steps);
+impl Finding {
+    /// Makes the case as small as it can within `patience`, while it fails for the same cause.
+    pub fn shrink(&mut self, subject: &mut dyn Subject, standard: Standard, patience: Duration) {
+        let mut shrinker = Shrinker {
+            subject,
+            standard,
+            steps: std::mem::take(&mut self.case.script.0),
+            failure: self.failure.clone(),
+            deadline: Instant::now() + patience,
+        };
+        // A vector's answers hold only for its exact steps. If the failure needs them, it stays whole.
+        let has_answers = shrinker.steps.iter().any(Step::has_answer);
+        if !has_answers || shrinker.try_edit(|steps| steps.iter_mut().for_each(Step::drop_answer)) {
+            while shrinker.drop_steps() | shrinker.drop_labels() | shrinker.drop_bytes() {}
+            record_answers(&mut shrinker.steps, standard);
+        }
+        self.case.script = Script(shrinker.steps);
+        self.failure = shrinker.failure;
     }
-    (Script(shrinker.steps), shrinker.failure)
+}
+
+impl Step {
+    fn has_answer(&self) -> bool {
+        match self {
+            Self::Cut(_, expected) => expected.is_some(),
+            Self::Recipe(recipe) => recipe.records.is_some(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn drop_answer(&mut self) {
+        match self {
+            Self::Cut(_, expected) => *expected = None,
+            Self::Recipe(recipe) => recipe.records = None,
+            _ => {}
+        }
+    }
 }
 
 struct Shrinker<'a> {
     subject: &'a mut dyn Subject,
-    level: Level,
+    standard: Standard,
     steps: Vec<Step>,
     failure: Failure,
     deadline: Instant,
@@ -42,14 +60,21 @@ struct Shrinker<'a> {
 /// Each pass says whether it made the script smaller.
 impl Shrinker<'_> {
     fn try_edit(&mut self, edit: impl FnOnce(&mut Vec<Step>)) -> bool {
-        let mut script = Script(self.steps.clone());
-        edit(&mut script.0);
-        if script.0 == self.steps || Instant::now() > self.deadline {
+        if Instant::now() > self.deadline {
             return false;
         }
-        match judge(self.subject, self.level, &script) {
-            Err(failure) if failure.invariant == self.failure.invariant => {
-                (self.steps, self.failure) = (script.0, failure);
+        let mut script = Script(self.steps.clone());
+        edit(&mut script.0);
+        if script.0 == self.steps {
+            return false;
+        }
+        match judge(self.subject, self.standard, &script) {
+            Err(failure)
+                if failure.invariant == self.failure.invariant
+                    && failure.cause == self.failure.cause =>
+            {
+                self.steps = script.0;
+                self.failure = failure;
                 true
             }
             _ => false,
@@ -113,27 +138,21 @@ fn bodies(steps: &mut [Step]) -> impl Iterator<Item = &mut Bytes> {
     })
 }
 
-fn set_answer(step: &mut Step, answer: Option<Expected>) {
-    if let Step::Cut(_, expected) = step {
-        *expected = answer;
-    }
-}
-
-/// Writes the reference's answers into the steps, up to the first fault that loses records.
-fn record_answers(steps: &mut [Step]) {
-    let mut reference = Reference::default();
+/// Writes the reference's answers into the steps, up to the first that loses records or is a recipe.
+fn record_answers(steps: &mut [Step], standard: Standard) {
+    let mut reference = Reference::new(standard.profile);
     for step in steps {
-        let request = match &*step {
-            Step::Cut(input, _) => Request::Cut(input),
-            Step::Add { record, .. } => Request::Add(record),
-            Step::Fault(Fault::CutShort { .. }) => return,
-            Step::Fault(_) => continue,
-        };
-        let expected = match answer(&mut reference, request) {
-            Answer::Record(record) => Expected::Record(record),
-            Answer::Refused(kind) => Expected::Refused(kind),
-            _ => Expected::Repeat,
-        };
-        set_answer(step, Some(expected));
+        match step {
+            Step::Cut(input, expected) => {
+                *expected = Some(match answer(&mut reference, Request::Cut(input)) {
+                    Answer::Record(record) => Expected::Record(record),
+                    Answer::Refused(kind) => Expected::Refused(kind),
+                    _ => Expected::Repeat,
+                });
+            }
+            Step::Add { record, .. } => drop(answer(&mut reference, Request::Add(record))),
+            Step::Recipe(_) | Step::Fault(Fault::CutShort { .. }) => return,
+            Step::Fault(_) => {}
+        }
     }
 }

@@ -52,6 +52,16 @@ impl Answer {
     }
 }
 
+impl From<Result<Added, Error>> for Answer {
+    fn from(added: Result<Added, Error>) -> Self {
+        match added {
+            Ok(Added::New) => Self::Done,
+            Ok(Added::Repeat) => Self::Repeat,
+            Err(error) => Self::Refused(error.kind().into()),
+        }
+    }
+}
+
 /// A failure to answer at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Breakdown {
@@ -101,10 +111,7 @@ pub(super) fn answer(cutter: &mut dyn Cutter, request: Request) -> Answer {
             Outcome::Landed(record) => Answer::Record(record),
             Outcome::Repeat => Answer::Repeat,
         }),
-        Request::Add(record) => cutter.add(record.clone()).map(|added| match added {
-            Added::New => Answer::Done,
-            Added::Repeat => Answer::Repeat,
-        }),
+        Request::Add(record) => return cutter.add(record.clone()).into(),
         Request::Rebuild(id) => {
             // The buffer's old contents must not show through.
             let mut body = b"stale".to_vec();

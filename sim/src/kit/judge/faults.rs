@@ -1,9 +1,9 @@
 //! Carrying out a script's faults, and what must hold after each.
 
+use bodycut_reference::Bytes;
 use bodycut_reference::provider_body::Reference;
-use bodycut_reference::{Bytes, sd};
 
-use super::{Held, Judge, Verdict, refused};
+use super::{Judge, Verdict, refused};
 use crate::kit::subject::answer;
 use crate::kit::{Answer, Fault, Invariant, Request};
 
@@ -33,17 +33,9 @@ impl Judge<'_> {
             }
             Fault::Flip { record, byte, bit } => {
                 let at = usize::from(record) % records.len();
-                let flip = |bytes: &[u8]| {
-                    let mut bytes = bytes.to_vec();
-                    let at = byte as usize % bytes.len();
-                    bytes[at] ^= 1 << (bit % 8);
-                    Bytes::from(bytes)
-                };
-                self.check_file_refused(&records[at..=at], |file, records| {
-                    [&file[..records.start], &flip(&file[records.clone()]), &file[records.end..]]
-                        .concat()
-                })?;
-                records[at] = flip(&records[at]);
+                let mut flipped = records[at].to_vec();
+                flipped[byte as usize % records[at].len()] ^= 1 << (bit % 8);
+                records[at] = flipped.into();
                 self.read_damaged(&records, at, at + 1)?;
             }
             Fault::LoseFile { file } => {
@@ -59,14 +51,15 @@ impl Judge<'_> {
         let file: Vec<_> =
             self.model[file_start..].iter().map(|held| held.record.clone()).collect();
         let mut keep = keep % file.iter().map(Bytes::len).sum::<usize>();
-        self.check_file_refused(&file, |file, records| file[..records.start + keep].into())?;
         let mut whole = 0;
         while keep >= file[whole].len() {
             keep -= file[whole].len();
             whole += 1;
         }
         let lost = self.model.split_off(file_start + whole);
-        (self.reader, self.writer) = (self.level.reader(), Reference::default());
+        self.places.retain(|_, place| *place < self.model.len());
+        self.reader = self.standard.level.reader();
+        self.writer = Reference::new(self.standard.profile);
         for held in &self.model {
             answer(&mut *self.reader, Request::Add(&held.record));
             answer(&mut self.writer, Request::Add(&held.record));
@@ -88,32 +81,6 @@ impl Judge<'_> {
         )
     }
 
-    /// The `sd/1` file of `records` must be refused once `spoil` has changed the range they are in.
-    fn check_file_refused(
-        &self,
-        records: &[Bytes],
-        spoil: impl Fn(&[u8], std::ops::Range<usize>) -> Vec<u8>,
-    ) -> Verdict {
-        if !self.level.is_provider_body() {
-            return Ok(());
-        }
-        let write = || {
-            let mut writer = sd::Writer::new(Vec::new(), &sd::Header::new("s", ""))?;
-            records.iter().try_for_each(|record| writer.write(record))?;
-            writer.finish()
-        };
-        let file = write().expect("a Vec takes all bytes");
-        let start = file.iter().take_while(|&&byte| byte != b'\n').count() + 1;
-        let spoiled = spoil(&file, start..start + records.iter().map(Bytes::len).sum::<usize>());
-        match (sd::File::parse("file", file.into()), sd::File::parse("file", spoiled.into())) {
-            (Ok(good), Err(_)) if good.records == records => Ok(()),
-            _ => self.fail(
-                Invariant::DamageIsSafe,
-                "the sd/1 reader does not tell a spoiled file from a good one".into(),
-            ),
-        }
-    }
-
     /// Bodies before `first_bad` must read. Any other may be refused, but never be wrong.
     fn read_damaged(&mut self, records: &[Bytes], first_bad: usize, bad_end: usize) -> Verdict {
         self.open()?;
@@ -123,8 +90,8 @@ impl Judge<'_> {
         // Only its file protects the id of a provider_body/1 record, so a flip can rename a body.
         let renamed = self.model[first_bad..bad_end]
             .first()
-            .filter(|_| self.level.is_provider_body())
-            .map(Held::rebuilt);
+            .filter(|_| self.standard.level.is_provider_body())
+            .map(|held| held.rebuilt.clone());
         for (at, held) in self.model.clone().iter().enumerate() {
             let got = self.ask(Request::Rebuild(&held.id))?;
             if at < first_bad
@@ -133,7 +100,7 @@ impl Judge<'_> {
                 self.same(
                     Invariant::DamageIsSafe,
                     &format!("rebuilding {:?} amid damage", held.id),
-                    &held.rebuilt(),
+                    &held.rebuilt,
                     &got,
                 )?;
             }

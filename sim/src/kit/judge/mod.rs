@@ -1,46 +1,21 @@
 //! Plays a script on a subject, with a plain list of ids and bytes as the model.
 
+mod closing;
 mod faults;
+mod records;
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use bodycut_reference::pack::Plain;
-use bodycut_reference::provider_body::{MAX_DEPTH, Reference};
-use bodycut_reference::{Bytes, Cutter};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use bodycut_reference::provider_body::Reference;
+use bodycut_reference::{Bytes, Cutter, Digest, MAX_BODY};
 
 use super::invariant::first_difference;
 use super::subject::answer;
-use super::{Answer, Expected, Failure, Input, Invariant, Request, Script, Step, Subject};
-
-/// How much is asked of a subject.
-#[derive(Clone, Copy, Debug)]
-pub enum Level {
-    /// `provider_body/1`, with the reference's very bytes.
-    Exact,
-    /// `provider_body/1`, with any records that the reference reader rebuilds.
-    Valid,
-    /// Another format, whose plain reader this function makes. Only the invariants for any format
-    /// apply.
-    Format(fn() -> Box<dyn Cutter>),
-}
-
-impl Level {
-    /// `pack/1`.
-    pub const PACK: Self = Self::Format(|| Box::new(Plain::default()));
-
-    fn is_provider_body(self) -> bool {
-        !matches!(self, Self::Format(_))
-    }
-
-    fn reader(self) -> Box<dyn Cutter> {
-        match self {
-            Self::Format(reader) => reader(),
-            _ => Box::new(Reference::default()),
-        }
-    }
-}
+use super::{
+    Answer, Expected, Failure, Input, Invariant, Reading, Recipe, Request, Script, Standard, Step,
+    Subject,
+};
 
 /// What a passing run came to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,37 +42,36 @@ impl std::ops::AddAssign for Tally {
     }
 }
 
-/// Plays `script` on `subject`, and stops at the first broken invariant.
-pub fn judge(subject: &mut dyn Subject, level: Level, script: &Script) -> Result<Tally, Failure> {
-    let mut judge = Judge {
-        subject,
-        level,
-        model: Vec::new(),
-        reader: level.reader(),
-        writer: Reference::default(),
-        is_restarted: false,
-        met_refusals: false,
-        step: 0,
-        tally: Tally::default(),
-        trace: DefaultHasher::new(),
-    };
-    judge.open()?;
-    for (index, step) in script.0.iter().enumerate() {
-        judge.step = index;
-        match step {
-            Step::Cut(input, expected) => judge.cut(input, expected.as_ref())?,
-            Step::Add { id, record, body } => judge.add_foreign(id, record, body)?,
-            Step::Fault(fault) => judge.fault(*fault)?,
-        }
-    }
+/// Plays `script` on `subject`, and stops at the first broken invariant. It then plays the session
+/// again without its faults, and once more from its records.
+pub fn judge(
+    subject: &mut dyn Subject,
+    standard: impl Into<Standard>,
+    script: &Script,
+) -> Result<Tally, Failure> {
+    let mut judge = Judge::play(subject, standard.into(), script)?;
     judge.close()?;
-    Ok(Tally { trace: judge.trace.finish(), ..judge.tally })
+    Ok(judge.tally())
+}
+
+/// [`judge`] without playing anything again, for a fuzzer that would rather try another script.
+pub fn judge_once(
+    subject: &mut dyn Subject,
+    standard: impl Into<Standard>,
+    script: &Script,
+) -> Result<Tally, Failure> {
+    let mut judge = Judge::play(subject, standard.into(), script)?;
+    judge.check_newest(Invariant::RoundTrip)?;
+    Ok(judge.tally())
 }
 
 struct Judge<'a> {
     subject: &'a mut dyn Subject,
-    level: Level,
+    standard: Standard,
     model: Vec<Held>,
+    /// Where each id is in the model.
+    places: HashMap<String, usize>,
+    longest_id: usize,
     /// The plain reader, fed the subject's records.
     reader: Box<dyn Cutter>,
     /// The reference, fed the same bodies.
@@ -106,6 +80,8 @@ struct Judge<'a> {
     is_restarted: bool,
     met_refusals: bool,
     step: usize,
+    /// Why the reference refuses the record in hand, if it does.
+    refusal: String,
     tally: Tally,
     trace: DefaultHasher,
 }
@@ -113,18 +89,12 @@ struct Judge<'a> {
 #[derive(Clone)]
 struct Held {
     id: String,
-    /// `None` if it is unavailable.
-    bytes: Option<Bytes>,
+    /// What rebuilding it must answer.
+    rebuilt: Answer,
     record: Bytes,
     /// `None` if another writer cut it.
     input: Option<Input>,
     starts_file: bool,
-}
-
-impl Held {
-    fn rebuilt(&self) -> Answer {
-        self.bytes.clone().map_or_else(|| refused("unavailable"), Answer::Body)
-    }
 }
 
 type Verdict<T = ()> = Result<T, Failure>;
@@ -133,199 +103,197 @@ fn refused(kind: &str) -> Answer {
     Answer::Refused(kind.into())
 }
 
-impl Judge<'_> {
-    fn cut(&mut self, input: &Input, expected: Option<&Expected>) -> Verdict {
-        let what = format!("cutting {:?}", input.id);
-        let held = self.model.iter().find(|held| held.id == input.id);
-        let refusal = match held {
-            Some(held) if held.bytes.as_ref() == Some(&input.bytes) => {
-                Some((Invariant::RepeatLandsNothing, Answer::Repeat))
-            }
-            Some(_) => Some((Invariant::ErrorChangesNothing, refused("conflict"))),
-            None => {
-                input.id.is_empty().then(|| (Invariant::ErrorChangesNothing, refused("empty_id")))
-            }
+/// An id as messages show it.
+fn quoted(id: &str) -> String {
+    format!("{:?}", &id[..id.floor_char_boundary(60)])
+}
+
+impl<'a> Judge<'a> {
+    fn play(subject: &'a mut dyn Subject, standard: Standard, script: &Script) -> Verdict<Self> {
+        let mut judge = Judge {
+            subject,
+            standard,
+            model: Vec::new(),
+            places: HashMap::new(),
+            longest_id: 0,
+            reader: standard.level.reader(),
+            writer: Reference::new(standard.profile),
+            is_restarted: false,
+            met_refusals: false,
+            step: 0,
+            refusal: String::new(),
+            tally: Tally::default(),
+            trace: DefaultHasher::new(),
         };
+        judge.open()?;
+        for (index, step) in script.0.iter().enumerate() {
+            judge.step = index;
+            judge.refusal.clear();
+            match step {
+                Step::Cut(input, expected) => judge.cut(input, expected.as_ref())?,
+                Step::Recipe(recipe) => judge.cut_recipe(recipe)?,
+                Step::Add { id, record, reading } => judge.add(id, record, reading)?,
+                Step::Fault(fault) => judge.fault(*fault)?,
+            }
+        }
+        Ok(judge)
+    }
+
+    fn tally(&self) -> Tally {
+        Tally { trace: self.trace.finish(), ..self.tally }
+    }
+
+    fn cut(&mut self, input: &Input, expected: Option<&Expected>) -> Verdict {
+        let level = self.standard.level;
         let got = self.ask(Request::Cut(input))?;
-        if let Some(expected) = expected.filter(|_| matches!(self.level, Level::Exact)) {
+        if level.is_exact()
+            && let Some(expected) = expected
+        {
             let expected = match expected.clone() {
                 Expected::Record(record) => Answer::Record(record),
                 Expected::Repeat => Answer::Repeat,
                 Expected::Refused(kind) => Answer::Refused(kind),
             };
-            self.same(Invariant::EqualsReference, &what, &expected, &got)?;
+            self.check_exact(input, &expected, &got)?;
         }
-        if let Some((invariant, refusal)) = refusal {
+        let what = || format!("cutting {}", quoted(&input.id));
+        if let Some(refusal) = self.refusal_of(input) {
             self.met_refusals = true;
-            return self.same(invariant, &what, &refusal, &got);
+            let invariant = match refusal {
+                Answer::Repeat => Invariant::RepeatLandsNothing,
+                _ => Invariant::ErrorChangesNothing,
+            };
+            return self.same(invariant, &what(), &refusal, &got);
         }
-        let Answer::Record(record) = got.clone() else {
-            return self.fail(
-                Invariant::RoundTrip,
-                format!("{what}: it {} instead of landing it", got.describe()),
-            );
+        let Answer::Record(record) = &got else {
+            let detail = format!("{}: it {} instead of landing it", what(), got.describe());
+            return Err(self.failure(Invariant::RoundTrip, &got.describe(), detail));
         };
 
-        if self.level.is_provider_body() {
+        if level.is_provider_body() {
             let reference = answer(&mut self.writer, Request::Cut(input));
             if let Answer::Record(record) = &reference {
                 self.tally.reference_landed += record.len();
             }
-            if let Level::Exact = self.level {
-                self.same(Invariant::EqualsReference, &what, &reference, &got)?;
-            }
-            if let Some(depth) = claimed_depth(&record).filter(|&depth| depth > MAX_DEPTH) {
-                return self
-                    .fail(Invariant::DepthBound, format!("{what}: the record has depth {depth}"));
+            if level.is_exact() {
+                self.check_exact(input, &reference, &got)?;
             }
         }
-        self.check_size(input, &record)?;
-        self.check_readable(input, &record)?;
+        self.check_size(input, record)?;
+        let rebuilt = self.check_readable(input, record)?;
         self.tally.bodies += 1;
         self.tally.wire += input.bytes.len();
         self.tally.landed += record.len();
-        self.hold(&input.id, Some(input.bytes.clone()), record, Some(input.clone()));
+        self.hold(&input.id, rebuilt, record.clone(), Some(input.clone()));
         // Rebuilding may repair a cutter's state, so most bodies wait for the closing checks.
-        if self.model.len() % 5 == 1 {
-            self.check_bodies(Invariant::RoundTrip, self.model.len() - 1)?;
+        if self.model.len() % 5 == 1 && !self.is_large() {
+            self.check_newest(Invariant::RoundTrip)?;
         }
         Ok(())
     }
 
-    /// The worst body for `provider_body/1` is a list of one-digit tools, at 45 times its size.
-    fn check_size(&self, input: &Input, record: &[u8]) -> Verdict {
-        let ids = self.model.iter().map(|held| held.id.len()).max().unwrap_or(0) + input.id.len();
-        let labels = serde_json::to_string(&input.labels).map_or(0, |text| text.len());
-        let bound = 48 * input.bytes.len() + 24 * ids + 4 * labels + 1024;
-        if record.len() <= bound {
-            return Ok(());
-        }
-        self.fail(
-            Invariant::SizeBound,
-            format!("the record of {:?} has {} bytes, over {bound}", input.id, record.len()),
-        )
-    }
-
-    fn check_readable(&mut self, input: &Input, record: &Bytes) -> Verdict {
-        if self.level.is_provider_body() && record.contains(&b'\n') {
-            return self.fail(
-                Invariant::BackwardReferences,
-                format!("the record of {:?} is not one line", input.id),
-            );
-        }
-        let what = format!("the plain reader, given the record of {:?}", input.id);
-        match self.reader.add(record.clone()).and_then(|_| self.reader.rebuilt(&input.id)) {
-            Ok(body) => {
-                let (sent, read) = (Answer::Body(input.bytes.clone()), Answer::Body(body.into()));
-                self.same(Invariant::RoundTrip, &what, &sent, &read)
-            }
-            Err(error) => {
-                self.fail(Invariant::BackwardReferences, format!("{what}, says: {error}"))
-            }
+    /// The answer to a body that must not land.
+    fn refusal_of(&mut self, input: &Input) -> Option<Answer> {
+        match self.places.get(&input.id).map(|&place| &self.model[place].rebuilt) {
+            Some(Answer::Body(held)) if *held == input.bytes => Some(Answer::Repeat),
+            Some(Answer::Body(_)) => Some(refused("conflict")),
+            // The model lacks these bytes, but the reference has their digest.
+            Some(_) => Some(answer(&mut self.writer, Request::Cut(input))),
+            None if input.bytes.len() > MAX_BODY => Some(refused("too_large")),
+            None if input.id.is_empty() => Some(refused("empty_id")),
+            None => None,
         }
     }
 
-    fn add_foreign(&mut self, id: &str, record: &Bytes, body: &Option<Bytes>) -> Verdict {
-        if !self.level.is_provider_body() || self.model.iter().any(|held| held.id == id) {
+    fn cut_recipe(&mut self, recipe: &Recipe) -> Verdict {
+        let first = self.model.len();
+        for input in recipe.inputs() {
+            self.cut(&input, None)?;
+        }
+        if self.standard.level.is_exact()
+            && let Some(expected) = recipe.records
+        {
+            let lines = self.model[first..].iter().flat_map(|held| [&held.record[..], b"\n"]);
+            let got = Digest::of(&lines.collect::<Vec<_>>().concat());
+            if got != expected {
+                let detail = format!("the recipe's records have the digest {got}, not {expected}");
+                return Err(self.failure(Invariant::EqualsReference, "recipe", detail));
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, id: &str, record: &Bytes, reading: &Reading) -> Verdict {
+        if !self.standard.level.is_provider_body() {
             return Ok(());
         }
-        if let Err(error) = self.reader.add(record.clone()) {
-            return self.fail(
-                Invariant::Protocol,
-                format!("the script's own record is not legal: {error}"),
-            );
-        }
+        let (invariant, expected, rebuilt) = match reading.clone() {
+            Reading::Body(body) => {
+                (Invariant::ReadsLegalRecords, Answer::Done, Some(Answer::Body(body)))
+            }
+            Reading::NoBody(kind) if kind == "damaged" => {
+                (Invariant::DamageIsSafe, Answer::Done, Some(Answer::Refused(kind)))
+            }
+            Reading::NoBody(kind) => {
+                (Invariant::ReadsLegalRecords, Answer::Done, Some(Answer::Refused(kind)))
+            }
+            Reading::Repeat => (Invariant::RepeatLandsNothing, Answer::Repeat, None),
+            Reading::Refused(kind) => {
+                (Invariant::RefusesIllegalRecords, Answer::Refused(kind), None)
+            }
+        };
+        self.check_script(id, record, &expected, rebuilt.as_ref())?;
         answer(&mut self.writer, Request::Add(record));
-        self.expect(
-            Invariant::ReadsLegalRecords,
-            &format!("adding {id:?}"),
-            Request::Add(record),
-            &Answer::Done,
-        )?;
-        self.hold(id, body.clone(), record.clone(), None);
-        self.check_bodies(Invariant::ReadsLegalRecords, self.model.len() - 1)
+        let what = format!("adding {}", quoted(id));
+        self.expect(invariant, &what, Request::Add(record), &expected)?;
+        let Some(rebuilt) = rebuilt else {
+            self.met_refusals = true;
+            let held = self.places.get(id).map(|&place| self.model[place].rebuilt.clone());
+            return self.expect(
+                Invariant::ErrorChangesNothing,
+                &format!("rebuilding it after {what}"),
+                Request::Rebuild(id),
+                &held.unwrap_or(refused("not_found")),
+            );
+        };
+        self.hold(id, rebuilt, record.clone(), None);
+        self.check_newest(invariant)
     }
 
-    fn hold(&mut self, id: &str, bytes: Option<Bytes>, record: Bytes, input: Option<Input>) {
+    /// A script, perhaps a shrunk one, may ask only what the reference does.
+    fn check_script(
+        &mut self,
+        id: &str,
+        record: &Bytes,
+        added: &Answer,
+        rebuilt: Option<&Answer>,
+    ) -> Verdict {
+        let result = self.reader.add(record.clone());
+        if let Err(error) = &result {
+            self.refusal = format!(" ({error})");
+        }
+        let mut pair = (added, Answer::from(result));
+        if pair.1 == *added
+            && let Some(rebuilt) = rebuilt
+        {
+            pair = (rebuilt, answer(&mut *self.reader, Request::Rebuild(id)));
+        }
+        if *pair.0 == pair.1 {
+            return Ok(());
+        }
+        let detail = format!(
+            "the case itself is wrong about {}: the reference {}{}",
+            quoted(id),
+            pair.1.describe(),
+            self.refusal
+        );
+        Err(self.failure(Invariant::Protocol, "script", detail))
+    }
+
+    fn hold(&mut self, id: &str, rebuilt: Answer, record: Bytes, input: Option<Input>) {
         let starts_file = std::mem::take(&mut self.is_restarted);
-        self.model.push(Held { id: id.into(), bytes, record, input, starts_file });
-    }
-
-    fn restart(&mut self) -> Verdict {
-        self.is_restarted = true;
-        self.reload(&self.model.clone())
-    }
-
-    fn reload(&mut self, model: &[Held]) -> Verdict {
-        self.open()?;
-        model.iter().try_for_each(|held| {
-            self.expect(
-                Invariant::Reload,
-                &format!("reloading {:?}", held.id),
-                Request::Add(&held.record),
-                &Answer::Done,
-            )
-        })
-    }
-
-    fn close(&mut self) -> Verdict {
-        let was_restarted = self.is_restarted || self.model.iter().any(|held| held.starts_file);
-        self.check_bodies(if was_restarted { Invariant::Reload } else { Invariant::RoundTrip }, 0)?;
-        self.expect(
-            Invariant::RoundTrip,
-            "rebuilding an unknown id",
-            Request::Rebuild("\0unknown"),
-            &refused("not_found"),
-        )?;
-        self.replay(
-            if self.met_refusals {
-                Invariant::ErrorChangesNothing
-            } else {
-                Invariant::Deterministic
-            },
-            true,
-        )?;
-        if was_restarted && self.level.is_provider_body() {
-            self.replay(Invariant::ReloadIsIdentical, false)?;
-        }
-        self.restart()?;
-        self.check_bodies(Invariant::Reload, 0)
-    }
-
-    /// Cuts just the bodies that landed, which must give the same records again.
-    fn replay(&mut self, invariant: Invariant, with_restarts: bool) -> Verdict {
-        let model = self.model.clone();
-        self.open()?;
-        for (at, held) in model.iter().enumerate() {
-            if with_restarts && held.starts_file {
-                self.reload(&model[..at])?;
-            }
-            let (request, expected) = match &held.input {
-                Some(input) => (Request::Cut(input), Answer::Record(held.record.clone())),
-                None => (Request::Add(&held.record), Answer::Done),
-            };
-            self.expect(
-                invariant,
-                &format!("landing {:?} in a second, clean run", held.id),
-                request,
-                &expected,
-            )?;
-        }
-        Ok(())
-    }
-
-    fn check_bodies(&mut self, invariant: Invariant, from: usize) -> Verdict {
-        // Newest first, so that a reader cannot lean on having rebuilt the base already.
-        for at in (from..self.model.len()).rev() {
-            let held = self.model[at].clone();
-            self.expect(
-                invariant,
-                &format!("rebuilding {:?}", held.id),
-                Request::Rebuild(&held.id),
-                &held.rebuilt(),
-            )?;
-        }
-        Ok(())
+        self.places.insert(id.into(), self.model.len());
+        self.model.push(Held { id: id.into(), rebuilt, record, input, starts_file });
     }
 
     fn open(&mut self) -> Verdict {
@@ -344,9 +312,16 @@ impl Judge<'_> {
     }
 
     fn ask(&mut self, request: Request) -> Verdict<Answer> {
-        let answer = self.subject.ask(request).or_else(|breakdown| {
-            let (invariant, detail) = breakdown.explain();
-            self.fail(invariant, detail)
+        let answer = self.subject.ask(request).map_err(|breakdown| {
+            let (invariant, how) = breakdown.explain();
+            let what = match request {
+                Request::Open => "opening a session".into(),
+                Request::Cut(input) => format!("cutting {}", quoted(&input.id)),
+                Request::Add(_) => "adding a record".into(),
+                Request::Rebuild(id) => format!("rebuilding {}", quoted(id)),
+            };
+            let verb = what.split(' ').next().unwrap_or_default();
+            self.failure(invariant, &format!("{verb} {how}"), format!("{what}: {how}"))
         })?;
         match &answer {
             Answer::Record(record) => record.hash(&mut self.trace),
@@ -356,37 +331,20 @@ impl Judge<'_> {
     }
 
     fn same(&self, invariant: Invariant, what: &str, expected: &Answer, got: &Answer) -> Verdict {
-        match (expected, got) {
-            _ if expected == got => Ok(()),
-            (Answer::Record(expected), Answer::Record(got))
-            | (Answer::Body(expected), Answer::Body(got)) => {
-                self.fail(invariant, format!("{what}: {}", first_difference(expected, got)))
-            }
-            _ => self.fail(
-                invariant,
-                format!(
-                    "{what}: it {}, where the reference {}",
-                    got.describe(),
-                    expected.describe()
-                ),
-            ),
+        if expected == got {
+            return Ok(());
         }
+        let cause = format!("it {}, where the reference {}", got.describe(), expected.describe());
+        let detail = match (expected, got) {
+            (Answer::Record(expected), Answer::Record(got))
+            | (Answer::Body(expected), Answer::Body(got)) => first_difference(expected, got),
+            _ => format!("{cause}{}", self.refusal),
+        };
+        Err(self.failure(invariant, &cause, format!("{what}: {detail}")))
     }
 
-    fn fail<T>(&self, invariant: Invariant, detail: String) -> Verdict<T> {
-        Err(Failure { invariant, step: self.step, detail })
+    fn failure(&self, invariant: Invariant, cause: &str, detail: String) -> Failure {
+        let cause = cause.replace(|c: char| c.is_ascii_digit(), "") + &self.refusal;
+        Failure { invariant, step: self.step, detail, field: None, cause }
     }
-}
-
-/// The depth in a `provider_body/1` record's manifest.
-fn claimed_depth(record: &[u8]) -> Option<u32> {
-    #[derive(Deserialize)]
-    struct Any<'a> {
-        #[serde(borrow)]
-        parts: Option<Vec<Any<'a>>>,
-        data: Option<&'a RawValue>,
-        depth: Option<u32>,
-    }
-    let manifest = serde_json::from_slice::<Any>(record).ok()?.parts?.pop()?.data?;
-    serde_json::from_str::<Any>(manifest.get()).ok()?.depth
 }

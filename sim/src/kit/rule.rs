@@ -1,0 +1,106 @@
+//! The names of the format's rules.
+
+/// A rule of `docs/provider-body.md`, in that page's order, or a kind of case that mixes them.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[allow(missing_docs, reason = "the page states each rule under its name")]
+pub enum Rule {
+    PlainString,
+    GuardedString,
+    Repeat,
+    Conflict,
+    TooLarge,
+    EmptyId,
+    RefusalOrder,
+    WholeDigests,
+    Counts,
+    Lengths,
+    TopLevelKeys,
+    ToolPieces,
+    StringPieces,
+    FirstMessage,
+    ChainRole,
+    ChainRaw,
+    ChainDecode,
+    ChainCacheMarker,
+    ChainTextBlock,
+    ChainEncode,
+    ChainNumbers,
+    Tips,
+    Candidates,
+    SkippedCandidates,
+    LongestFront,
+    CopyEnd,
+    ShortestCopy,
+    KnownPiece,
+    NewPart,
+    CoveredPieces,
+    Literals,
+    WholeNotUtf8,
+    WholeNotJson,
+    WholeNotObject,
+    WholeDeepPart,
+    WholeSpacedPart,
+    WholeRecord,
+    LineMembers,
+    AnySpelling,
+    AbsentMembers,
+    UncheckedMembers,
+    AddJson,
+    AddNesting,
+    AddTypes,
+    AddId,
+    AddManifest,
+    AddLength,
+    AddDepth,
+    AddPart,
+    AddPiece,
+    AddCopyBase,
+    AddCopyDigest,
+    AddCopyLength,
+    AddCopyDepth,
+    AddNoCopy,
+    AddRefusal,
+    AddConflict,
+    AddRepeat,
+    AddKnownPieces,
+    AddTips,
+    RebuildSegments,
+    RebuildUnknownPart,
+    RebuildChecks,
+    RebuildNotFound,
+    LeftOutPart,
+    Skeleton,
+    FirstHolder,
+    UnavailableRepeat,
+    UnavailablePiece,
+    DeepPart,
+    /// Simulated traffic with faults.
+    Simulation,
+    /// Edits around the thresholds.
+    Edits,
+    /// Legal records that our writer never emits.
+    Foreign,
+    /// The same, with bytes left out.
+    ForeignLeftOut,
+    /// Vector files that name no rule.
+    Vectors,
+}
+
+impl Rule {
+    pub(super) fn is_about_left_out(self) -> bool {
+        (Self::LeftOutPart..=Self::UnavailablePiece).contains(&self) || self == Self::ForeignLeftOut
+    }
+}
