@@ -15,8 +15,8 @@ use bodycut_trace::wire::{self, Arrival, Route};
 /// A few hundred bytes of records can stand for 256 MiB, which is legal and only slows the search.
 const LONGEST_REBUILT: usize = 1 << 16;
 
-/// Room for three bodies that can be copied, and for enough to pass the depth limit.
-const SHORT_SESSION: usize = 14_000;
+/// Room for two bodies that can be copied, and for enough to pass the depth limit.
+const SHORT_SESSION: usize = 9_500;
 const LONG_SESSION: usize = 170_000;
 
 /// The session that an input of [`body_cut`] stands for. Its first byte picks the cutter.
@@ -24,7 +24,7 @@ const LONG_SESSION: usize = 170_000;
 /// A fuzzer favours inputs that do more, and so slows itself down. A hash decides which few get a
 /// long session, since no mutation can steer that.
 pub fn edited_session(data: &[u8]) -> Script {
-    let is_long = content_hash(data).is_multiple_of(32);
+    let is_long = content_hash(data).is_multiple_of(64);
     let room = if is_long { LONG_SESSION } else { SHORT_SESSION };
     Script::from_entropy(data.get(1..data.len().min(160)).unwrap_or_default(), room)
 }

@@ -31,7 +31,7 @@ fn our_cutters_pass_and_a_wrong_vector_fails_them() {
     shell.write("v/a.jsonl", format!("\u{feff}{}", vector.replace('\n', "\r\n")));
     assert_eq!(totals(&shell.json("conform --vectors v")), [1, 1, 1]);
     shell.write("v/a.jsonl", vector.replacen(r#"\"ord\":1"#, r#"\"ord\":2"#, 1));
-    shell.fails("conform --vectors v", "ord differs (rule line-members)");
+    shell.fails("conform --vectors v", "ord differs (see rule line-members)");
     shell.write("v/a.jsonl", "{");
     shell.fails("conform --vectors v", "a.jsonl, line 1");
     shell.fails("conform --only tips/none", "no case was run");

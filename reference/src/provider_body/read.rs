@@ -29,7 +29,7 @@ impl<'a> Record<'a> {
         let text = str::from_utf8(line).map_err(|error| error.to_string())?;
         let Object(Line { id, run, parts, sha, bytes, .. }) =
             serde_json::from_str(text).map_err(|e| e.to_string())?;
-        if json::nesting(line) > MAX_NESTING {
+        if line.len() > 2 * MAX_NESTING && json::nesting(line) > MAX_NESTING {
             return Err(format!("it nests more than {MAX_NESTING} deep"));
         }
         if id.0.is_empty() {

@@ -13,8 +13,8 @@ const ESCAPES: [&str; 17] = [
 ];
 /// Characters of each length, those that a spelling escapes, and their neighbours.
 #[rustfmt::skip]
-const CHARACTERS: [&str; 17] = [
-    "é", "€", "😀", "\u{2028}", "\u{2029}", "\u{2027}", "\u{202a}", "\u{20a8}", "\u{fffd}",
+const CHARACTERS: [&str; 18] = [
+    "\u{feff}", "é", "€", "😀", "\u{2028}", "\u{2029}", "\u{2027}", "\u{202a}", "\u{20a8}", "\u{fffd}",
     "\u{10ffff}", "\u{7f}", "\u{80}", "<", ">", "&", " ", "]},",
 ];
 const BAD_ESCAPES: [&str; 5] = [r"\x", r"\u12g4", r"\u+123", r"\U0041", "\\é"];
@@ -49,6 +49,8 @@ pub fn cases() -> Vec<Case> {
         requests(Rule::WholeNotJson, NAME, one_in_each(not_json)),
         requests(Rule::WholeNotUtf8, NAME, one_in_each(BAD_UTF8.map(Vec::from).into())),
         Case::new(Rule::CopyEnd, NAME, copy_ends()),
+        requests(Rule::Literals, "each-character-first", literal_starts()),
+        requests(Rule::Lengths, "across-any-buffer", dense_bodies()),
     ]
 }
 
@@ -121,4 +123,29 @@ fn copy_ends() -> Vec<Step> {
         }
     }
     steps
+}
+
+/// Bodies that part from the one before just where a special starts.
+fn literal_starts() -> Vec<String> {
+    let specials = ESCAPES.into_iter().chain(CHARACTERS).flat_map(|special| ["b", special]);
+    specials.map(|text| format!(r#"{}{text}"],"messages":[1]}}"#, front('a', 4150))).collect()
+}
+
+/// Nothing but one special, at two alignments, so that a buffer of any size ends inside one. Each
+/// is in a key, which is a literal, and in the first message, which has a piece.
+fn dense_bodies() -> Vec<String> {
+    let mut bodies = Vec::new();
+    for (special, len) in [
+        ("€", 1 << 20),
+        ("😀", 1 << 16),
+        ("\u{2028}", 1 << 16),
+        (r"\\", 1 << 16),
+        (r"\ud83d\ude00", 1 << 16),
+    ] {
+        for lead in ["", "a"] {
+            let text = lead.to_owned() + &special.repeat(len / special.len() + 64);
+            bodies.push(format!(r#"{{"{text}":1,"messages":[{{"a":"{text}"}}]}}"#));
+        }
+    }
+    bodies
 }

@@ -2,6 +2,7 @@
 
 use bodycut_reference::{Keys, Labels};
 
+use super::record::Record;
 use super::{conversation, cut, front, long_string, nested, request, requests};
 use crate::kit::{Case, Fault, Input, Rule, Step};
 
@@ -175,7 +176,20 @@ fn copies() -> Vec<Case> {
     // Each body is a front of the one before or after it, but for the whitespace at its end.
     let body = conversation('a', "1");
     let ends = ["", "  ", " ", ""].map(|end| format!("{body}{end}"));
+    // All share as much, so the newest tip wins, and only a new record makes a tip the newest.
+    let tied = |id: usize| request(id, conversation('a', &id.to_string()));
+    let mut order = vec![tied(1), tied(2), tied(1), tied(3), request(1, "{}"), tied(4)];
+    order.extend([request("from 1", conversation('a', "1,0")), tied(5), tied(6)]);
+    // The own tip matches to its end, and a later candidate still goes further.
+    let spaced = format!("{body} ");
+    let further = vec![
+        Record::text("longer", &spaced).in_chain("another").added(),
+        request("own", &*body),
+        request("next", spaced),
+    ];
     vec![
+        Case::new(Rule::Tips, "what-makes-one-newest", order),
+        Case::new(Rule::LongestFront, "past-a-whole-tip", further),
         requests(Rule::Tips, "the-65th", tips),
         requests(Rule::Candidates, "the-ninth", candidates),
         requests(Rule::ShortestCopy, "either-side", thresholds),
@@ -201,7 +215,9 @@ fn segments() -> Vec<Case> {
         r#"{"tools":[7]}"#.into(),
     ];
     let new_parts = [r#"{"tools":[1,2,1,3,2]}"#, r#"{"tools":[2,4,1,5,4]}"#];
+    let none_between = [&p, &q].map(|piece| conversation('a', &format!("1,{piece}")));
     vec![
+        requests(Rule::Literals, "none-after-a-copy", none_between),
         Case::new(Rule::KnownPiece, "from-any-place", known),
         requests(Rule::NewPart, "among-known-pieces", new_parts),
         requests(Rule::CoveredPieces, "stay-unknown", covered),
@@ -244,6 +260,8 @@ fn whole_bodies() -> Vec<Case> {
         RESTART,
         request(5, tools(&[&deep, "5"])),
     ];
+    let brackets = format!("\"\\\"{}\"", "[{".repeat(10_001));
+    let in_strings = [format!(r#"{{"a":{brackets}}}"#), tools(&[&format!("[{brackets}]")])];
     let numbers = ["01", "-", "1.", ".5", "1e", "+1", "NaN", "Infinity", "-Infinity", "0x1", "１"];
     let spaces_of_others = ["\u{b}1", "\u{c}1", "\u{a0}1", "1\0"];
     let not_json =
@@ -252,6 +270,7 @@ fn whole_bodies() -> Vec<Case> {
         Case::new(Rule::WholeRecord, "a-tip-but-no-pieces", whole),
         requests(Rule::WholeSpacedPart, "counted-for-each-use", spaces),
         requests(Rule::WholeNotJson, "what-other-parsers-take", not_json),
+        requests(Rule::WholeDeepPart, "brackets-in-strings", in_strings),
         Case::new(Rule::DeepPart, "either-side-of-253", deep_parts),
     ]
 }
@@ -274,6 +293,8 @@ fn labels() -> Vec<Case> {
         labelled(&long("i"), "request", &long, &conversation('a', "1")),
         request(long("i") + "2", conversation('a', "1,2")),
         cut(3, &long("r"), "{}"),
+        // The reason for writing this whole has the id in it.
+        request(long("<é\n"), r#"{"tools":[[ ]]}"#),
     ];
     vec![
         Case::new(Rule::LineMembers, "each-role", members),

@@ -308,6 +308,7 @@ fn rebuilding() -> Vec<Case> {
         whole("as base64", b"a", r#""data":"YQ==","encoding":"other""#).added_but(DAMAGED),
         whole("as text", b"a", r#""data":"a","encoding":"other""#).added_but(DAMAGED),
         whole("not base64", b"a", r#""data":"Y!Q==","encoding":"base64""#).added_but(DAMAGED),
+        whole("for URLs", b"\xff", r#""data":"_w==","encoding":"base64""#).added_but(DAMAGED),
         whole("no string", b"5", r#""data":5"#).added_but(DAMAGED),
     ];
     let text = |id| Record::text(id, "abc");

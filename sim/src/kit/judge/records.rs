@@ -20,7 +20,7 @@ impl Judge<'_> {
         else {
             return Ok(());
         };
-        let detail = format!("{what}: {field} differs (rule {rule}):{detail}");
+        let detail = format!("{what}: {field} differs (see rule {rule}):{detail}");
         let cause = format!("{field} {rule}");
         let mut failure = self.failure(Invariant::EqualsReference, &cause, detail);
         failure.field = Some((field, rule));
