@@ -46,6 +46,11 @@ fn request_decoder() {
     replay("request_decoder", targets::request_decoder);
 }
 
+#[test]
+fn store_decoder() {
+    replay("store_decoder", bodycut_store::check_decoders);
+}
+
 /// The fuzzer starts from inputs that already reach the rare paths.
 #[test]
 fn the_seeds_of_body_cut_reach_copies_pieces_and_the_depth_limit() {

@@ -1,6 +1,6 @@
 //! The tuned `pack/1` cutter against the plain decoder, and the cases that broke other stores.
 
-use bodycut_fast::pack::{Index, JsonCheck, Pack, Packer, sketch};
+use bodycut_fast::pack::{Index, JsonCheck, Pack, Packer, join_ranges};
 use bodycut_reference::pack::{Extent, Op, Plain, Record, checksum, content_hash};
 use bodycut_reference::{Body, Bytes, Cutter, Outcome, json};
 use bodycut_sim::kit::{Case, Level, Step, assert_cases, assert_conforms};
@@ -292,12 +292,24 @@ fn scattered_edits_stay_cheap() {
 }
 
 #[test]
-fn sketches_overlap_as_texts_do() {
-    let [prompt, a, b] =
-        [(5, 60_000), (6, 3_000), (7, 3_000)].map(|(seed, len)| Rng::new(seed).bytes(len));
-    let overlap =
-        |x: &[u8], y: &[u8]| sketch(x, 16).iter().filter(|key| sketch(y, 16).contains(key)).count();
-    assert!(overlap(&[&a[..], &prompt].concat(), &[&prompt[..], &b].concat()) > 12);
-    assert_eq!(overlap(&a, &b), 0);
-    assert!((140..240).contains(&sketch(&prompt, usize::MAX).len()), "one anchor in eight");
+fn the_reach_of_some_bodies_is_the_union_of_their_spans() {
+    for seed in bodycut_sim::seeds(0..20) {
+        let mut rng = Rng::new(seed);
+        let mut packer = Packer::default();
+        for call in Settings::random(&mut rng).calls().take(40) {
+            packer.cut(&call.body);
+        }
+        let index = packer.index();
+        let chosen: Vec<_> = (0..index.bodies()).filter(|_| rng.one_in(5)).collect();
+        let mut is_used = vec![false; index.pool_len()];
+        for span in chosen.iter().flat_map(|&place| index.spans(place)) {
+            is_used[span].fill(true);
+        }
+        let reach = index.reach(|place| chosen.contains(&place));
+        assert!(reach.windows(2).all(|pair| pair[0].end < pair[1].start));
+        assert!(reach.into_iter().flatten().eq((0..is_used.len()).filter(|&at| is_used[at])));
+    }
+    let mut ranges = vec![7..9, 0..5, 1..2, 5..6];
+    join_ranges(&mut ranges);
+    assert_eq!(ranges, [0..6, 7..9]);
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use bodycut_reference::Cutter;
 use bodycut_store::{Error, Session};
 
-use super::{Global, chosen_sessions};
+use super::{Global, chosen_sessions, open_session};
 use crate::conversation::Conversation;
 use crate::output::{self, parse_name};
 use crate::sd_file::SdSession;
@@ -31,10 +31,11 @@ impl Cat {
             self.print_sd(session, &mut printer)?;
         } else {
             let store = global.store(false)?;
-            let names = chosen_sessions(&store, self.session.as_ref())?;
-            names
-                .iter()
-                .try_for_each(|name| self.print_stored(store.session(name)?, &mut printer))?;
+            for name in chosen_sessions(&store, self.session.as_ref(), &mut printer.is_whole)? {
+                if let Some(session) = open_session(&store, &name, &mut printer.is_whole)? {
+                    self.print_stored(session, &mut printer)?;
+                }
+            }
         }
         printer.out.flush()?;
         Ok(printer.is_whole)

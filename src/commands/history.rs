@@ -6,7 +6,7 @@ use anyhow::Result;
 use bodycut_trace::history::Relation;
 use serde::Serialize;
 
-use super::{Global, chosen_sessions};
+use super::{Global, chosen_sessions, open_session};
 use crate::conversation::{Conversation, Row};
 use crate::output::{self, Report, parse_name, spell_name};
 use crate::traced::{NO_CALLS, WHOSE_VIEW};
@@ -28,8 +28,9 @@ struct Line<'a> {
 impl History {
     pub fn run(self, global: &Global) -> Result<bool> {
         let (store, mut is_well, mut has_traces) = (global.store(false)?, true, false);
-        for name in chosen_sessions(&store, self.session.as_ref())? {
-            let mut conversation = Conversation::open(store.session(&name)?)?;
+        for name in chosen_sessions(&store, self.session.as_ref(), &mut is_well)? {
+            let Some(session) = open_session(&store, &name, &mut is_well)? else { continue };
+            let mut conversation = Conversation::open(session)?;
             let (rows, session) = (conversation.timeline()?, spell_name(&name));
             if self.session.is_none() && !global.json && !rows.is_empty() {
                 writeln!(std::io::stdout(), "\n{session}")?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bodycut_store::{Session, SessionInfo};
 use serde_json::json;
 
-use super::Global;
+use super::{Global, list_sessions};
 use crate::conversation::Conversation;
 use crate::output::{self, Report, parse_name, size, spell_name};
 use crate::sd_file::SdSession;
@@ -23,7 +23,7 @@ pub struct Ls {
 impl Ls {
     pub fn run(self, global: &Global) -> Result<bool> {
         match (global.sd_session()?, &self.session) {
-            (Some(session), None) => list_sessions(&[(None, summarise(&session))], global.json)?,
+            (Some(session), None) => print_sessions(&[(None, summarise(&session))], global.json)?,
             (Some(session), name) => {
                 session.check_name(name.as_deref())?;
                 list_sd_bodies(&session, global.json)?;
@@ -31,20 +31,19 @@ impl Ls {
             (None, None) => {
                 let mut store = global.whole_store(false)?;
                 let mut sessions = Vec::new();
+                let mut is_well = true;
                 for tenant in global
                     .tenant
                     .clone()
                     .map_or_else(|| store.tenants(), |tenant| Ok(vec![tenant]))?
                 {
                     store.set_tenant(&tenant);
-                    sessions.extend(
-                        store
-                            .sessions()?
-                            .into_iter()
-                            .map(|session| (Some(tenant.clone()), session)),
-                    );
+                    for session in list_sessions(&store, &mut is_well)? {
+                        sessions.push((Some(tenant.clone()), session));
+                    }
                 }
-                list_sessions(&sessions, global.json)?;
+                print_sessions(&sessions, global.json)?;
+                return Ok(is_well);
             }
             (None, Some(name)) => {
                 let store = global.store(false)?;
@@ -74,7 +73,7 @@ fn summarise(session: &SdSession) -> SessionInfo {
     }
 }
 
-fn list_sessions(sessions: &[(Option<String>, SessionInfo)], json: bool) -> Result<()> {
+fn print_sessions(sessions: &[(Option<String>, SessionInfo)], json: bool) -> Result<()> {
     let headings = ["TENANT", "SESSION", ">CALLS", ">WIRE", ">LANDED", ">LANDED-%", "UPDATED"];
     let hidden = usize::from(sessions.iter().all(|(tenant, _)| *tenant == sessions[0].0));
     let mut report = Report::new(json, &headings[hidden..]);
@@ -124,7 +123,8 @@ fn list_bodies(mut session: Session, json: bool) -> Result<()> {
             vec![id, role.clone(), body.len.to_string(), body.new_len.to_string()]
         })?)
     })?;
-    Ok(report.flush()?)
+    report.flush()?;
+    Ok(session.check_records()?)
 }
 
 fn list_calls(conversation: Conversation, json: bool) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 mod cat;
 mod conform;
+mod copy;
 mod cut;
 mod diff;
 mod export;
@@ -12,14 +13,14 @@ mod sim;
 mod upkeep;
 mod verify;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use bodycut_store::Store;
+use bodycut_store::{Session, SessionInfo, Store};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use crate::output::{parse_name, spell_name};
+use crate::output::{self, parse_name, spell_name};
 use crate::sd_file::{SdSession, is_sd};
 
 /// Keeps every LLM request and response byte for byte, and stores the repeats once.
@@ -67,6 +68,8 @@ enum Command {
     Rm(upkeep::Rm),
     /// Recompress as tightly as possible, and give space back
     Compact,
+    /// Copy sessions into another store: a backup, a merge or a move
+    Copy(copy::Copy),
     /// Write a session as a SkyWalking .sd file
     Export(export::Export),
     /// Receive LangChain traces as LangSmith would, and serve the page
@@ -91,6 +94,7 @@ impl Cli {
             Command::Verify => verify::run(global),
             Command::Rm(command) => command.run(global),
             Command::Compact => upkeep::compact(global),
+            Command::Copy(command) => command.run(global),
             Command::Export(command) => command.run(global),
             Command::Serve(command) => command.run(global),
             Command::History(command) => command.run(global),
@@ -111,17 +115,7 @@ impl Global {
 
     /// The store, for work on all tenants.
     fn whole_store(&self, may_create: bool) -> Result<Store> {
-        let path = &self.store;
-        ensure!(
-            !is_sd(path),
-            "this command works on a store, not on an .sd file; `bodycut cut {}` puts that in one",
-            path.display()
-        );
-        ensure!(
-            may_create || path.try_exists()?,
-            "there is no store at {path:?}; `bodycut cut LOG` makes one"
-        );
-        Ok(if may_create { Store::open(path) } else { Store::open_existing(path) }?)
+        open_store(&self.store, may_create)
     }
 
     /// The store, set to the chosen tenant or to the only one.
@@ -142,12 +136,61 @@ impl Global {
     }
 }
 
+fn open_store(path: &Path, may_create: bool) -> Result<Store> {
+    ensure!(
+        !is_sd(path),
+        "this command works on a store, not on an .sd file; `bodycut cut {}` puts that in one",
+        path.display()
+    );
+    ensure!(
+        may_create || path.try_exists()?,
+        "there is no store at {path:?}; `bodycut cut LOG` makes one"
+    );
+    let mut bar = None;
+    let show_migration = |done, total| {
+        let bar = bar.get_or_insert_with(|| {
+            output::say(format_args!("migrating {path:?} from format 1"));
+            output::progress_bar(Some(total))
+        });
+        bar.set_position(done);
+    };
+    Ok(Store::open_with_progress(path, may_create, show_migration)?)
+}
+
+/// The tenant's sessions. Damage that may hide some is reported, and clears `is_well`.
+fn list_sessions(store: &Store, is_well: &mut bool) -> Result<Vec<SessionInfo>> {
+    Ok(store.readable_sessions(|damage| {
+        output::say(damage);
+        *is_well = false;
+    })?)
+}
+
 /// The session that was named, or else all of the tenant's.
-fn chosen_sessions(store: &Store, name: Option<&String>) -> Result<Vec<String>> {
+fn chosen_sessions(
+    store: &Store,
+    name: Option<&String>,
+    is_well: &mut bool,
+) -> Result<Vec<String>> {
     Ok(match name {
         Some(name) => vec![name.clone()],
-        None => store.sessions()?.into_iter().map(|session| session.name).collect(),
+        None => list_sessions(store, is_well)?.into_iter().map(|session| session.name).collect(),
     })
+}
+
+/// Opens a session. If damage keeps it from opening, that is reported and clears `is_well`.
+fn open_session<'a>(
+    store: &'a Store,
+    name: &str,
+    is_well: &mut bool,
+) -> Result<Option<Session<'a>>> {
+    match store.session(name) {
+        Err(damage) if damage.is_damage() => {
+            output::say(format_args!("session {name:?}: {damage}"));
+            *is_well = false;
+            Ok(None)
+        }
+        session => Ok(Some(session?)),
+    }
 }
 
 /// Parses one of an enum's names, and lists them in the help.

@@ -50,7 +50,7 @@ fn verify_sd(
 }
 
 fn report(
-    Verified { bodies, wire }: Verified,
+    Verified { bodies, wire, mended }: Verified,
     damages: &[Damage],
     unavailable: &[Damage],
     json: bool,
@@ -81,7 +81,7 @@ fn report(
         }
     }
     if json {
-        let totals = json!({"ok": damages.is_empty(), "bodies": bodies, "wire": wire, "damaged": damages.len(), "unavailable": unavailable.len()});
+        let totals = json!({"ok": damages.is_empty(), "bodies": bodies, "wire": wire, "mended": mended, "damaged": damages.len(), "unavailable": unavailable.len()});
         output::json_line(&mut out, &totals)?;
     } else {
         write!(out, "{}, {}, rebuilt byte for byte", count(bodies, "body"), size(wire))?;
@@ -90,6 +90,10 @@ fn report(
             .filter(|(number, _)| *number > 0)
         {
             write!(out, "; {number} {state}")?;
+        }
+        if mended > 0 {
+            let values = count(mended, "stored value");
+            write!(out, "; {values} had to be mended, which `bodycut compact` makes lasting")?;
         }
         writeln!(out)?;
     }

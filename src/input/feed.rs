@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
@@ -21,7 +21,6 @@ pub struct Feed {
     /// What messages call the log.
     pub name: String,
     pub bar: ProgressBar,
-    pub is_finished: bool,
 }
 
 impl Feed {
@@ -55,7 +54,7 @@ impl Feed {
                 sender.send(last).ok();
             }
         });
-        Ok(Self { chunks, spares, name, bar, is_finished: false })
+        Ok(Self { chunks, spares, name, bar })
     }
 
     /// The next chunk, or `None` at the end.
@@ -65,9 +64,7 @@ impl Feed {
 
     /// The next chunk, if it comes in time.
     pub fn next_within(&mut self, patience: Duration) -> Option<Chunk> {
-        let chunk = self.chunks.recv_timeout(patience);
-        self.is_finished = matches!(chunk, Err(RecvTimeoutError::Disconnected));
-        chunk.ok()
+        self.chunks.recv_timeout(patience).ok()
     }
 
     /// Gives a chunk's buffer back to the reader.

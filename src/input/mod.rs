@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bodycut_reference::MAX_BODY;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -42,6 +42,11 @@ impl Input {
                     inputs.push(Self::Log(None));
                 } else if path.metadata()?.is_dir() {
                     Self::add_folder(path, store, &mut inputs)?;
+                } else if bodycut_store::is_store(path) {
+                    bail!(
+                        "it is a store; `bodycut --store {} copy TO` copies its sessions",
+                        path.display()
+                    );
                 } else if is_sd(path) {
                     sd_files.push(path.clone());
                 } else if path.is_file() && splitter::is_one_body(path)? {
@@ -67,6 +72,9 @@ impl Input {
         let mut files = files_under(folder)?;
         files.retain(|file| !is_part_of(store, file));
         ensure!(!files.is_empty(), "it has no files");
+        if let Some(other) = files.iter().find(|file| bodycut_store::is_store(file)) {
+            bail!("{other:?} in it is a store; `bodycut copy` copies a store's sessions");
+        }
         let sd_files: Vec<_> = files.extract_if(.., |file| is_sd(file)).collect();
         let logs: Vec<_> = files.extract_if(.., |file| is_log(file)).collect();
         inputs.extend((!files.is_empty()).then(|| Self::Files { home: folder.into(), files }));

@@ -1,7 +1,7 @@
 //! Taking a write in: its body within the limits, and then its commit.
 
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
@@ -177,16 +177,19 @@ impl<'a> Intake<'a> {
                 (oneshot::channel(), oneshot::channel(), job.clone());
             let work =
                 move |batch: &mut Batch| (job.0)(batch).map(|landed| drop(send_value.send(landed)));
-            server
-                .recorder
-                .submit(&tenant.name, 0, work, |outcome| drop(send_outcome.send(outcome)))?;
+            // This is told even if the client has given up, so that trouble ends when the queue moves.
+            let trouble = server.trouble.clone();
+            let done = move |outcome: bodycut_store::Result<()>| {
+                trouble.note(outcome.as_ref().err().map(ToString::to_string));
+                send_outcome.send(outcome).ok();
+            };
+            server.recorder.submit(&tenant.name, 0, work, done)?;
             outcome.await.unwrap_or(Err(bodycut_store::Error::Panicked))?;
             value.await.map_err(|_| bodycut_store::Error::Panicked)
         };
         let persist = async {
             loop {
                 let outcome = attempt().await;
-                server.note_trouble(outcome.as_ref().err().map(ToString::to_string));
                 let mut is_stopping = server.is_stopping.subscribe();
                 match outcome {
                     Ok(value) => return Some(value),
@@ -199,21 +202,25 @@ impl<'a> Intake<'a> {
         };
         let value = timeout_at(deadline, persist).await.ok().flatten();
         value.ok_or_else(|| {
-            Refusal::try_later(
-                server.trouble().unwrap_or("the store is too slow at present".into()),
-            )
+            let why = server.trouble.get().unwrap_or("the store is too slow at present".into());
+            server.trouble.note(Some(why.clone()));
+            Refusal::try_later(why)
         })
     }
 }
 
-impl Server {
-    pub(super) fn trouble(&self) -> Option<String> {
-        self.trouble.lock().ok()?.clone()
+/// Why the latest write failed or timed out, until one succeeds.
+#[derive(Default)]
+pub struct Trouble(Mutex<Option<String>>);
+
+impl Trouble {
+    pub fn get(&self) -> Option<String> {
+        self.0.lock().ok()?.clone()
     }
 
     /// Says so once when writing starts to fail, and once when it works again.
-    fn note_trouble(&self, now: Option<String>) {
-        let Ok(mut trouble) = self.trouble.lock() else { return };
+    fn note(&self, now: Option<String>) {
+        let Ok(mut trouble) = self.0.lock() else { return };
         match &now {
             _ if *trouble == now => {}
             Some(why) => {

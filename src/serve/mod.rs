@@ -48,8 +48,7 @@ struct Server {
     recorder: Recorder,
     rooms: room::Rooms,
     readers: reading::Readers,
-    /// Why the latest write failed, until one succeeds.
-    trouble: std::sync::Mutex<Option<String>>,
+    trouble: Arc<intake::Trouble>,
     is_stopping: watch::Sender<bool>,
 }
 

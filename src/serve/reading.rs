@@ -1,43 +1,54 @@
 //! The endpoints that read: a body's bytes, and the page with the data behind it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use bodycut_store::{Error, SessionInfo, Store};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use http_body_util::channel::Channel;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::refusal::Refusal;
 use super::views::{self, Params, Timeline};
 use super::writing::body_address;
 use super::{Server, Shared};
-use crate::traced;
+use crate::traced::{self, Found};
 
-const MAX_READERS: usize = 4;
-const MAX_UNSENT: usize = 128 << 20;
+/// How many views and downloads one tenant may have under way. Each holds memory until it is sent.
+const MAX_VIEWS: usize = 4;
+const MAX_DOWNLOADS: usize = 16;
+/// A download keeps a third of this in blocks.
+const DOWNLOAD_BUDGET: usize = 24 << 20;
 const CACHED_TIMELINES: usize = 4;
 
+#[derive(Default)]
 pub struct Readers {
-    /// Each reader holds a pool in memory, so only a few work at once.
-    turns: Arc<Semaphore>,
-    /// A permit for each byte of an answer that waits for a slow client.
-    unsent: Arc<Semaphore>,
+    /// By tenant, so that none waits for another.
+    turns: Mutex<HashMap<String, Turns>>,
     /// The latest timelines, each with its tenant and the state of its session.
     timelines: Mutex<VecDeque<(String, SessionInfo, Arc<Timeline>)>>,
 }
 
-impl Default for Readers {
-    fn default() -> Self {
-        Self {
-            turns: Semaphore::new(MAX_READERS).into(),
-            unsent: Semaphore::new(MAX_UNSENT).into(),
-            timelines: Mutex::default(),
-        }
+#[derive(Clone)]
+struct Turns {
+    views: Arc<Semaphore>,
+    downloads: Arc<Semaphore>,
+}
+
+impl Readers {
+    fn turns(&self, tenant: &str) -> Turns {
+        let new = || Turns {
+            views: Semaphore::new(MAX_VIEWS).into(),
+            downloads: Semaphore::new(MAX_DOWNLOADS).into(),
+        };
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.entry(tenant.into()).or_insert_with(new).clone()
     }
 }
 
@@ -49,6 +60,12 @@ pub struct Reader {
 }
 
 impl Reader {
+    fn open(server: Arc<Server>, tenant: String) -> Result<Self, Error> {
+        let mut store = Store::open_existing(&server.settings.store_path)?;
+        store.set_tenant(&tenant);
+        Ok(Self { store, tenant, server })
+    }
+
     /// The session's timeline, which `make` works out unless it is at hand.
     pub fn timeline(
         &self,
@@ -68,7 +85,7 @@ impl Reader {
     }
 }
 
-/// An answer's bytes, which count against the bound until they are sent.
+/// An answer's bytes, which keep its turn until they are sent.
 struct Unsent(
     Vec<u8>,
     #[allow(dead_code, reason = "it is held to be dropped")] OwnedSemaphorePermit,
@@ -87,26 +104,17 @@ async fn read(
     work: impl Fn(&Reader) -> Result<Vec<u8>, Error> + Send + 'static,
 ) -> Result<Bytes, Refusal> {
     let tenant = server.settings.access.reader(headers, uri)?;
-    let (turn, unsent) =
-        (server.readers.turns.clone().acquire_owned().await, server.readers.unsent.clone());
+    let turn = server.readers.turns(&tenant).views.acquire_owned().await;
+    let turn = turn.expect("it is never closed");
     let outcome = tokio::task::spawn_blocking(move || {
-        let mut store = Store::open_existing(&server.settings.store_path)?;
-        store.set_tenant(&tenant);
-        let reader = Reader { store, tenant, server };
-        // A removal may have rewritten the pool under it, once.
-        let bytes = work(&reader).or_else(|error| {
-            if matches!(error, Error::Moved) { work(&reader) } else { Err(error) }
-        });
-        bytes.map(|bytes| (bytes, turn))
+        let bytes = work(&Reader::open(server, tenant)?)?;
+        Ok::<_, Error>(Bytes::from_owner(Unsent(bytes, turn)))
     });
-    let (bytes, _turn) = outcome
-        .await
-        .map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "reading failed"))??;
-    let room = unsent
-        .acquire_many_owned(bytes.len().min(MAX_UNSENT) as u32)
-        .await
-        .expect("it is never closed");
-    Ok(Bytes::from_owner(Unsent(bytes, room)))
+    Ok(outcome.await.map_err(|_| failure())??)
+}
+
+fn failure() -> Refusal {
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "reading failed")
 }
 
 pub async fn body(server: Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
@@ -115,24 +123,68 @@ pub async fn body(server: Shared, uri: Uri, headers: HeaderMap) -> Result<Respon
 }
 
 async fn bytes(
-    server: Shared,
+    State(server): Shared,
     uri: &Uri,
     headers: &HeaderMap,
     session: String,
     id: String,
 ) -> Result<Response, Refusal> {
-    let bytes = read(server, headers, uri, move |reader| {
-        let mut bytes = Vec::new();
-        traced::read(&mut reader.store.session(&session)?, &id, &mut bytes).map(|()| bytes)
+    let tenant = server.settings.access.reader(headers, uri)?;
+    let turn = server.readers.turns(&tenant).downloads.acquire_owned().await;
+    let (send_len, len) = oneshot::channel();
+    let (mut sender, chunks) = Channel::<Bytes, Error>::new(1);
+    tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        // The status waits for the first chunk, so that damage to a small body is a clear error.
+        let mut send_len = Some(send_len);
+        let send = |len, chunk: Vec<u8>| {
+            if let Some(send_len) = send_len.take() {
+                send_len.send(Ok(len)).ok();
+            }
+            Handle::current().block_on(sender.send_data(chunk.into())).map_err(|_| Stop::ClientLeft)
+        };
+        match (stream(server, tenant, &session, &id, send), send_len) {
+            (Err(Stop::Failed(error)), Some(send_len)) => drop(send_len.send(Err(error))),
+            (Err(Stop::Failed(error)), None) => sender.abort(error),
+            _ => {}
+        }
     });
-    Ok((
-        [
-            (header::CONTENT_TYPE, "application/octet-stream"),
-            (header::CONTENT_DISPOSITION, "attachment"),
-        ],
-        bytes.await?,
-    )
-        .into_response())
+    let len = len.await.map_err(|_| failure())??;
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".into()),
+        (header::CONTENT_DISPOSITION, "attachment".into()),
+        (header::CONTENT_LENGTH, len.to_string()),
+    ];
+    Ok((headers, Body::new(chunks)).into_response())
+}
+
+/// Why a download ended early.
+enum Stop {
+    ClientLeft,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Gives `send` each chunk of a body, with the length of the whole.
+fn stream(
+    server: Arc<Server>,
+    tenant: String,
+    session: &str,
+    id: &str,
+    mut send: impl FnMut(usize, Vec<u8>) -> Result<(), Stop>,
+) -> Result<(), Stop> {
+    let mut store = Reader::open(server, tenant)?.store;
+    store.set_memory_budget(DOWNLOAD_BUDGET);
+    let mut session = store.session(session)?;
+    match traced::find(&mut session, id)? {
+        Found::Body(body) => session.stream(&body, |chunk| send(body.len, chunk)),
+        Found::Part(bytes) => send(bytes.len(), bytes),
+    }
 }
 
 pub fn page_routes() -> Router<Arc<Server>> {

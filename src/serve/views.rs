@@ -75,7 +75,8 @@ fn summary(session: &SessionInfo) -> Value {
 }
 
 pub fn sessions(reader: &Reader, params: &Params) -> Result<Value> {
-    let (mut sessions, search) = (reader.store.sessions()?, params.search.to_lowercase());
+    let (mut sessions, search) =
+        (reader.store.readable_sessions(crate::output::say)?, params.search.to_lowercase());
     sessions.retain(|session| search.is_empty() || session.name.to_lowercase().contains(&search));
     sessions.sort_by_key(|session| session.updated);
     let total = |of: fn(&SessionInfo) -> u64| sessions.iter().map(of).sum::<u64>();

@@ -35,7 +35,7 @@ pub async fn info() -> Json<Value> {
 }
 
 pub async fn health(server: Shared) -> Answer {
-    match server.trouble() {
+    match server.trouble.get() {
         None => Ok((StatusCode::OK, Json(json!({"status": "ok"})))),
         Some(why) => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)),
     }

@@ -10,6 +10,8 @@ use crate::output;
 
 /// The session of what belongs to no run. No project's sessions start so.
 const STRAYS: &str = "@unplaced";
+/// The kind of note that a run's id has in the session of its post.
+const ROUTE: u8 = b'r';
 
 /// A delivery with all the parsing done, which the store's one writer is thus spared.
 pub struct Prepared {
@@ -91,19 +93,24 @@ impl Lander<'_, '_> {
         if *is_addressed {
             let session = session_name(id, run);
             self.store(&session, arrival, run)?;
-            if arrival.op == Op::Post && self.batch.route(id)?.is_none() {
-                self.batch.set_route(id, &session)?;
+            if arrival.op == Op::Post && self.route(id)?.is_none() {
+                self.batch.set_note(&session, ROUTE, id.as_bytes(), &[])?;
                 self.adopt(&session, id, run)?;
             }
             return Ok(());
         }
         // With no type, a waiting patch keeps all of its parts in its envelope.
-        let Some(session) = self.batch.route(id)? else {
+        let Some(session) = self.route(id)? else {
             return self.store(&waiting_room(id), arrival, &Run::default());
         };
         let post = self.batch.get(&session, &format!("{id}:post")).or_else(ignore_damage)?;
         let post = post.and_then(|envelope| Arrival::from_envelope(Op::Post, id, envelope.into()));
         self.store_with_post(&session, arrival, &post.as_ref().map(Run::of).unwrap_or_default())
+    }
+
+    fn route(&self, run: &str) -> Result<Option<String>> {
+        let note = self.batch.note(ROUTE, run.as_bytes()).or_else(ignore_damage)?;
+        Ok(note.map(|note| note.session))
     }
 
     /// Moves in the patches that overtook a post.
@@ -174,12 +181,8 @@ impl Lander<'_, '_> {
 
 /// Lands a body, under another id if its own holds other bytes.
 fn keep(batch: &mut Batch, session: &str, id: &str, labels: &Labels, bytes: &[u8]) -> Result<()> {
-    // A project's threadless traces resend each other's history, so they share a pool.
-    let group =
-        session.split_once('@').map(|(project, _)| project).filter(|_| !session.contains('/'));
-    let mut put = |id: &str| {
-        batch.put(Target { session, group, is_traced: true }, &Body { id, labels, bytes })
-    };
+    let mut put =
+        |id: &str| batch.put(Target { session, is_traced: true }, &Body { id, labels, bytes });
     let outcome = match put(id) {
         Err(Error::Body(BodyError::Conflict { .. } | BodyError::Damaged { .. })) => {
             put(&format!("{id}~{:016x}", content_hash(bytes)))

@@ -15,7 +15,7 @@ mod ingest;
 mod view;
 
 pub use ingest::Prepared;
-pub(crate) use view::{TracedCall, calls, for_each_part, is_plain, read};
+pub(crate) use view::{Found, TracedCall, calls, find, for_each_part, is_plain, read};
 
 /// What every output about traced bodies must make clear.
 pub(crate) const WHOSE_VIEW: &str =

@@ -207,8 +207,24 @@ pub fn for_each_part<E: From<Error>>(
     Ok(())
 }
 
-/// Replaces the contents of `out` with a stored body, a call's request, or a part of an envelope.
+/// What an id names.
+pub enum Found {
+    Body(BodyInfo),
+    /// A part of an envelope.
+    Part(Vec<u8>),
+}
+
+/// Replaces the contents of `out` with what [`find`] finds.
 pub fn read(session: &mut Session, id: &str, out: &mut Vec<u8>) -> Result<()> {
+    match find(session, id)? {
+        Found::Body(body) => session.read(&body, out)?,
+        Found::Part(bytes) => *out = bytes,
+    }
+    Ok(())
+}
+
+/// A stored body, a call's request, or a part of an envelope.
+pub fn find(session: &mut Session, id: &str) -> Result<Found> {
     let (run, suffix) =
         id.rsplit_once(':').filter(|_| session.info().is_traced).unwrap_or((id, ""));
     let sibling = |suffix: &str| format!("{run}:{suffix}");
@@ -226,11 +242,10 @@ pub fn read(session: &mut Session, id: &str, out: &mut Vec<u8>) -> Result<()> {
     for (stored, part) in places {
         match (session.find(&stored), part) {
             (Err(Error::Body(_)), _) => {}
-            (found, None) => return session.read(&found?, out),
+            (found, None) => return found.map(Found::Body),
             (found, Some(part)) => {
                 if let Some(bytes) = open(session, &found?)?.take(part) {
-                    *out = bytes.into();
-                    return Ok(());
+                    return Ok(Found::Part(bytes.into()));
                 }
             }
         }

@@ -1,7 +1,6 @@
 //! What can go wrong with a store.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use crate::BodyError;
 
@@ -28,50 +27,44 @@ pub enum Error {
         /// The cause.
         why: String,
     },
-    /// Another process deleted or moved the bytes being read.
-    #[error("the session was removed or rewritten while it was being read; try again")]
+    /// Another process deleted the session being read.
+    #[error("the session was removed while it was being read")]
     Moved,
+    /// Another writer changed what a commit was worked out from, so nothing landed. A SQLite store
+    /// has one writer at a time, and never gives this.
+    #[error("another writer got there first; try again")]
+    Raced,
     /// The session is gone, but its bytes may linger in the store's log.
     #[error(
         "another process keeps the store's log in use, so removed bytes may still be in it; run `bodycut compact` later"
     )]
     LogInUse,
+    /// There is no room, beyond what is kept free for removals.
+    #[error(
+        "the store's disk is full; `bodycut rm` frees space, and with none at all left it must be the only process that has the store open"
+    )]
+    Full,
+    /// The file or its disk may not be written.
+    #[error("the store is read-only")]
+    ReadOnly,
+    /// The store's file, or its log, is no longer where it was opened.
+    #[error("{0:?} was deleted, renamed or replaced while it was open, so nothing more is written")]
+    Misplaced(PathBuf),
     /// The recorder's queue has no room.
     #[error("the recorder's queue is full")]
     QueueFull,
     /// The recorder's writer failed in a way that it should not.
     #[error("the recorder's writer panicked")]
     Panicked,
-    /// SQLite failed, for example on a full disk.
+    /// The backend failed.
     #[error("the store's database failed: {0}")]
-    Database(Arc<rusqlite::Error>),
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Database(Arc::new(error))
-    }
+    Database(String),
 }
 
 impl Error {
     /// Whether stored bytes are at fault, so that trying again will not help.
-    pub(crate) fn is_damage(&self) -> bool {
-        use rusqlite::Error::{
-            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType,
-        };
-        match self {
-            Self::Body(error) => matches!(error, BodyError::Damaged { .. }),
-            Self::Database(error) => {
-                error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseCorrupt)
-                    || matches!(
-                        **error,
-                        FromSqlConversionFailure(..)
-                            | IntegralValueOutOfRange(..)
-                            | InvalidColumnType(..)
-                    )
-            }
-            _ => false,
-        }
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Body(BodyError::Damaged { .. }))
     }
 
     pub(crate) fn damaged_block(why: &str) -> Self {
@@ -85,4 +78,15 @@ pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
         Err(error) if error.is_damage() => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Runs `work` again while it loses races to other writers, up to a limit.
+pub(crate) fn until_won<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..100 {
+        match work() {
+            Err(Error::Raced) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(Error::Raced)
 }

@@ -10,61 +10,116 @@
 //! ```
 //!
 //! [`Store::write`] lands many bodies in one commit, and a [`Recorder`] does so in the background.
-//! `docs/store.md` describes the file.
+//! `docs/store.md` has the guarantees.
 
-mod batch;
-mod block;
-mod cache;
-mod catalog;
-mod compact;
-mod donor;
+pub mod backend;
+mod copy;
+mod db;
 mod error;
-mod pool;
+mod format;
+mod migrate;
+mod read;
 mod recorder;
-mod remove;
-mod seal;
-mod session;
-mod sql;
+mod upkeep;
+mod write;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use batch::{Appended, Batch, Put, Source, Taken, Target};
+use foldhash::HashSet;
+
 pub use bodycut_reference::{Body, Error as BodyError, Labels};
+pub use copy::{Copied, CopyEvent, Selection};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use format::check_decoders;
+pub use read::{BodyInfo, Damage, Session, SessionInfo, Verified};
 pub use recorder::{Capture, Counts, Recorder, RecorderOptions};
-pub use session::{BodyInfo, Damage, Session, Verified};
-pub use sql::SessionInfo;
+pub use write::{Appended, Batch, Note, Put, Taken, Target};
+
+use backend::Backend;
+use backend::sqlite::{Opened, Sqlite};
+use format::keys::Id;
+use format::rows::Address;
+use read::Listed;
 
 /// The tenant that a store works for until it is told otherwise.
 pub const DEFAULT_TENANT: &str = "default";
+const DEFAULT_BUDGET: usize = 192 << 20;
+
+/// Whether `path` is a file that starts as a store of any format does.
+///
+/// Closing a file drops the process's locks on it, so do not ask about a store that is open.
+pub fn is_store(path: &Path) -> bool {
+    backend::sqlite::is_store(path)
+}
 
 /// An open store. Any number of processes may have the same file open.
 pub struct Store {
-    db: sql::Db,
-    cache: cache::Cache,
+    db: db::Db,
+    cache: write::Cache,
+    /// The segment that it packed into last.
+    segment: Option<upkeep::SegmentWriter>,
+    /// Gives the time in Unix milliseconds.
+    clock: Arc<dyn Fn() -> i64 + Send + Sync>,
     tenant: String,
-    /// Whether it has written anything that [`seal`](Self::seal) could tighten.
-    has_written: bool,
+    /// The sessions that it has written to since it last sealed, and their new bytes.
+    written: HashSet<Id>,
+    unsealed_bytes: usize,
 }
 
 impl Store {
     /// Opens the store at `path`, or makes one that only its owner can read.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        sql::Db::open(path.as_ref(), true).map(Self::new)
+        Self::open_with_progress(path, true, |_, _| ())
     }
 
     /// Opens the store at `path`, which must exist.
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
-        sql::Db::open(path.as_ref(), false).map(Self::new)
+        Self::open_with_progress(path, false, |_, _| ())
     }
 
-    fn new(db: sql::Db) -> Self {
+    /// Opens a store. One of an older format is migrated first, and `progress` then gets the bytes
+    /// of bodies done and to do in all.
+    pub fn open_with_progress(
+        path: impl AsRef<Path>,
+        may_create: bool,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<Self> {
+        let sqlite = match Sqlite::open(path.as_ref(), may_create)? {
+            Opened::Current(sqlite) => sqlite,
+            Opened::Format1(upgrade) => migrate::migrate(upgrade, &mut progress)?,
+        };
+        Ok(Self::with_backend(Box::new(sqlite)))
+    }
+
+    /// A store whose bytes live in `backend`.
+    pub fn with_backend(backend: Box<dyn Backend>) -> Self {
+        let now =
+            || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         Self {
-            db,
-            cache: cache::Cache::default(),
+            db: db::Db::new(backend, DEFAULT_BUDGET / 3),
+            cache: write::Cache::new(DEFAULT_BUDGET),
+            segment: None,
+            clock: Arc::new(now),
             tenant: DEFAULT_TENANT.into(),
-            has_written: false,
+            written: HashSet::default(),
+            unsealed_bytes: 0,
         }
+    }
+
+    /// The same store, on a connection of its own.
+    fn connect(&self) -> Result<Self> {
+        let mut other = Self::with_backend(self.db.backend.connect()?);
+        other.clock = self.clock.clone();
+        other.set_memory_budget(self.cache.budget / 4);
+        Ok(other)
+    }
+
+    /// Makes the store take the time from `clock`, in Unix milliseconds.
+    pub fn set_clock(&mut self, clock: impl Fn() -> i64 + Send + Sync + 'static) {
+        self.clock = Arc::new(clock);
     }
 
     /// Makes session names refer to `tenant`'s sessions. Tenants share no bytes.
@@ -73,36 +128,35 @@ impl Store {
     }
 
     /// Bounds the memory that writing keeps for recent sessions; the default is 192 MiB. Content
-    /// is found again within two thirds of that, and lands anew beyond it.
+    /// is found again within two thirds of that. Reading keeps a third as much of recent blocks.
     pub fn set_memory_budget(&mut self, bytes: usize) {
         self.cache.budget = bytes;
-    }
-
-    /// The tenants that have sessions, sorted.
-    pub fn tenants(&self) -> Result<Vec<String>> {
-        self.db.tenants()
-    }
-
-    /// The tenant's sessions, oldest first.
-    pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
-        self.db.sessions(&self.tenant)
+        self.db.cache_limit.set(bytes / 3);
     }
 
     /// Opens one session for reading.
     pub fn session(&self, name: &str) -> Result<Session<'_>> {
-        Session::open(&self.db, &self.tenant, name)
+        Session::open(&self.db, self.find(name)?)
+    }
+
+    fn find(&self, name: &str) -> Result<Listed> {
+        let found = Listed::find(&self.db, Address::new(&self.tenant, name))?;
+        found.ok_or_else(|| Error::NoSession(name.into()))
     }
 
     /// Lands one request durably.
     pub fn put(&mut self, session: &str, id: &str, bytes: &[u8]) -> Result<Put> {
-        self.write(|batch| batch.put(Target::named(session), &Body::request(id, bytes)))
+        let body = Body::request(id, bytes);
+        error::until_won(|| self.write(|batch| batch.put(Target::named(session), &body)))
     }
 
     /// One body's exact bytes.
     pub fn get(&self, session: &str, id: &str) -> Result<Vec<u8>> {
         let mut session = self.session(session)?;
-        let (body, mut bytes) = (session.find(id)?, Vec::new());
-        session.read(&body, &mut bytes).map(|()| bytes)
+        let body = session.find(id)?;
+        let mut bytes = Vec::new();
+        session.read(&body, &mut bytes)?;
+        Ok(bytes)
     }
 
     /// Lands all that `work` puts in one durable commit, or nothing if it fails.
@@ -112,16 +166,9 @@ impl Store {
         &mut self,
         work: impl FnOnce(&mut Batch) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.has_written = true;
-        let Self { db, cache, tenant, .. } = self;
-        cache.begin();
-        let value = db.write(|| {
-            let mut batch = Batch::new(db, cache, tenant);
-            let value = work(&mut batch)?;
-            batch.finish()?;
-            Ok::<_, E>(value)
-        })?;
-        cache.committed();
+        let mut batch = Batch::begin(self)?;
+        let value = work(&mut batch)?;
+        batch.commit()?;
         Ok(value)
     }
 }
@@ -129,7 +176,7 @@ impl Store {
 impl Drop for Store {
     /// Everything written is durable already, so a failure to seal costs only space.
     fn drop(&mut self) {
-        if self.has_written && !std::thread::panicking() {
+        if !self.written.is_empty() && !std::thread::panicking() {
             self.seal().ok();
         }
     }

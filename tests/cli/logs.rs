@@ -223,3 +223,21 @@ fn the_same_log_cut_by_several_processes_at_once_lands_once() {
     std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| shell.ok("cut a.jsonl"))));
     assert!(shell.ok("cat") == whole);
 }
+
+#[test]
+fn a_log_that_was_emptied_lands_whole_when_it_starts_as_before() {
+    let shell = Shell::new();
+    for log in ["1\n", "", "1\n2\n"] {
+        shell.write("a.jsonl", log);
+        shell.ok("cut a.jsonl");
+    }
+    assert_eq!(shell.text("cat a"), "1\n1\n2\n");
+}
+
+#[test]
+fn logs_of_one_name_are_numbered_in_order() {
+    let shell = Shell::new();
+    (1..=11).for_each(|number| shell.write(&format!("in/{number}/a.jsonl"), format!("{number}\n")));
+    shell.ok("cut in");
+    assert!((2..=11).all(|number| shell.text(&format!("cat a-{number} 1")) == number.to_string()));
+}

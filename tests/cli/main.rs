@@ -3,11 +3,14 @@
 mod access;
 mod captures;
 mod conform;
+mod copy;
 mod crashes;
 mod deliveries;
+mod disks;
 mod harness;
 mod history;
 mod logs;
+mod migration;
 mod receiver;
 #[path = "../../benches/rig/mod.rs"]
 mod rig;

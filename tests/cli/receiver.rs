@@ -312,6 +312,47 @@ fn a_stalled_upload_is_cut_off_and_a_full_disk_asks_clients_to_keep_their_data()
 }
 
 #[test]
+fn health_fails_while_writes_time_out_and_recovers_by_itself() {
+    let shell = Shell::new();
+    let server = shell.serve("");
+    let status = |line| server.client().send(&Request::new(line, "")).unwrap().status;
+    let blocker = rusqlite::Connection::open(shell.path("bodycut.db")).unwrap();
+    blocker.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!((status("PUT /bodies/s/1"), status("GET /health")), (500, 503));
+    drop(blocker);
+    let is_healthy = |_| {
+        std::thread::sleep(Duration::from_millis(50));
+        status("GET /health") == 200
+    };
+    assert!((0..200).any(is_healthy));
+}
+
+#[test]
+fn stalled_downloads_of_a_huge_body_keep_no_other_tenant_waiting() {
+    let shell = Shell::new();
+    shell.write("keys", "slow-key slow\nquick-key quick\n");
+    let server = shell.serve("--keys keys");
+    let request = |line, key, body: &[u8]| Request::new(line, body).with("x-api-key", key);
+    let huge = Rng::new(1).bytes(1 << 20).repeat(130);
+    for (key, body) in [("slow-key", &huge[..]), ("quick-key", b"small")] {
+        assert_eq!(
+            server.client().send(&request("PUT /bodies/s/1", key, body)).unwrap().status,
+            201
+        );
+    }
+    let mut stalled: Vec<_> = (0..20).map(|_| server.client()).collect();
+    for client in &mut stalled {
+        let head = request("GET /bodies/s/1", "slow-key", b"").head();
+        client.0.get_mut().write_all(head.as_bytes()).unwrap();
+    }
+    stalled[0].0.get_ref().peek(&mut [0]).unwrap();
+    let reply = server.client().send(&request("GET /bodies/s/1", "quick-key", b"")).unwrap();
+    assert_eq!(reply.body, b"small");
+    // Had that waited for the stalled ones to be cut off, this one would be among them.
+    assert!(stalled[0].reply().unwrap().body == huge);
+}
+
+#[test]
 fn sigterm_lets_a_request_in_progress_finish() {
     let (shell, request) =
         (Shell::new(), Request::new("PUT /bodies/s/1", "late").with("expect", "100-continue"));

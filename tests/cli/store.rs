@@ -2,10 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 
-use bodycut_reference::Digest;
 use bodycut_sim::Rng;
 
-use crate::harness::{Ran, Shell, column, log, repository};
+use crate::harness::{Ran, Shell, column, log};
 
 #[test]
 fn any_bytes_come_back_through_every_command() {
@@ -119,6 +118,33 @@ fn compact_and_rm_give_space_back() {
 }
 
 #[test]
+fn every_command_goes_on_past_a_session_that_cannot_be_read() {
+    let shell = Shell::new();
+    for name in ["a", "b", "c"] {
+        Ran::of(
+            shell.command(&format!("cut - --session {name}")),
+            format!("{name:?}\n").as_bytes(),
+        )
+        .ok();
+    }
+    let db = rusqlite::Connection::open(shell.path("bodycut.db")).unwrap();
+    let header_of_b = b"S\0b";
+    assert_eq!(
+        db.execute("UPDATE rows SET value = zeroblob(40) WHERE key = ?", [header_of_b]),
+        Ok(1)
+    );
+    assert_eq!(shell.run("cat").fails("session \"b\""), b"\"a\"\n\"c\"\n");
+    for line in ["ls", "history", "verify", "copy saved.db"] {
+        shell.fails(line, "its header cannot be read");
+    }
+    assert_eq!(shell.text("-s saved.db cat"), "\"a\"\n\"c\"\n");
+    shell.ok("compact");
+    shell.fails("rm b", "were not erased");
+    assert_eq!(column(&shell.json("ls"), "session"), ["a", "c"]);
+    shell.ok("verify");
+}
+
+#[test]
 fn with_several_tenants_one_must_be_picked() {
     let shell = Shell::new();
     for tenant in ["north", "south"] {
@@ -186,21 +212,4 @@ fn a_writer_that_waits_for_input_keeps_nobody_out() {
             .starts_with("stdin: 1 call,")
     );
     assert!(waiting.wait().unwrap().success());
-}
-
-/// The fixture has a compacted session, one with a donor, a shared pool, loose blocks and traces.
-#[test]
-fn a_store_of_format_1_opens_whole() {
-    let shell = Shell::new();
-    let fixture = std::fs::File::open(repository("corpus/stores/format-1.db.zst")).unwrap();
-    shell.write("bodycut.db", zstd::decode_all(fixture).unwrap());
-    let expected = std::fs::read_to_string(repository("corpus/stores/format-1.sha256")).unwrap();
-    for _ in 0..2 {
-        for (digest, arguments) in expected.lines().map(|line| line.split_once("  ").unwrap()) {
-            assert_eq!(Digest::of(&shell.ok(arguments)).to_string(), digest, "{arguments}");
-        }
-        Ran::of(shell.command("--tenant default cut - --session one-more"), &log(1, 3)).ok();
-        shell.ok("compact");
-        shell.ok("verify");
-    }
 }

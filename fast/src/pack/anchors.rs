@@ -33,13 +33,3 @@ pub fn key(bytes: &[u8], at: usize) -> u32 {
 pub fn all(bytes: &[u8]) -> impl Iterator<Item = usize> {
     std::iter::successors(last(bytes, 0, DENSE), |&at| last(&bytes[..before(at)], 0, DENSE))
 }
-
-/// Up to `most` numbers that stand for `text`. Texts that have much in common share many of them.
-pub fn sketch(text: &[u8], most: usize) -> Vec<u32> {
-    let mut keys: Vec<_> =
-        all(text).map(|at| key(text, at)).filter(|&key| key < u32::MAX / 8).collect();
-    keys.sort_unstable();
-    keys.dedup();
-    keys.truncate(most);
-    keys
-}

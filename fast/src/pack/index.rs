@@ -140,6 +140,42 @@ impl Index {
         self.walk::<false>(place as Source, 0..self.body_len(place))
     }
 
+    /// The ranges of the pool that make up `range` of the body at `place`, which must lie within it.
+    pub fn spans_within(
+        &self,
+        place: usize,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = Range<usize>> {
+        self.walk::<false>(place as Source, range)
+    }
+
+    /// All ranges of the pool that the chosen bodies use, sorted and joined. It visits each record
+    /// once, however many bodies copy from it.
+    pub fn reach(&self, is_chosen: impl Fn(usize) -> bool) -> Vec<Range<usize>> {
+        let mut wanted = vec![Vec::new(); self.bodies()];
+        let mut in_pool = Vec::new();
+        for place in (0..self.bodies()).rev() {
+            let mut ranges = std::mem::take(&mut wanted[place]);
+            if is_chosen(place) {
+                ranges.push(0..self.body_len(place));
+            }
+            join_ranges(&mut ranges);
+            for mut range in ranges {
+                while !range.is_empty() {
+                    let stretch = self.stretch_at(place as Source, range.start);
+                    let inside = range.start..range.end.min(stretch.end as usize);
+                    range.start = inside.end;
+                    match stretch.source {
+                        POOL => in_pool.push(stretch.translate(inside)),
+                        source => wanted[source as usize].push(stretch.translate(inside)),
+                    }
+                }
+            }
+        }
+        join_ranges(&mut in_pool);
+        in_pool
+    }
+
     pub(super) fn walk<const BACKWARDS: bool>(
         &self,
         source: Source,
@@ -169,6 +205,19 @@ impl Index {
         }
         (source, range)
     }
+}
+
+/// Sorts ranges, and joins those that overlap or touch.
+pub fn join_ranges(ranges: &mut Vec<Range<usize>>) {
+    ranges.sort_unstable_by_key(|range| range.start);
+    let mut joined: Vec<Range<usize>> = Vec::with_capacity(ranges.len());
+    for range in ranges.drain(..) {
+        match joined.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ => joined.push(range),
+        }
+    }
+    *ranges = joined;
 }
 
 /// The ranges of the pool behind a range of a body.

@@ -24,8 +24,7 @@ use bodycut_reference::pack::{Record, checksum, content_hash};
 use bodycut_reference::{Added, Body, Bytes, Cutter, Error, Outcome};
 use foldhash::HashMap;
 
-pub use anchors::sketch;
-pub use index::Index;
+pub use index::{Index, join_ranges};
 pub use json_check::JsonCheck;
 pub use packer::Packer;
 

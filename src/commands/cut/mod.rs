@@ -1,11 +1,12 @@
 //! `bodycut cut`.
 
+mod place;
 mod to_sd;
 mod to_store;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -38,20 +39,21 @@ impl Cut {
             summary.print(global.json)
         };
         if is_sd(&global.store) {
-            print(to_sd::cut(&global.store, inputs, self.session)?)?;
+            let started = Instant::now();
+            let summary = to_sd::cut(&global.store, inputs, self.session)?;
+            print(Summary { took: started.elapsed(), ..summary })?;
         } else {
             let mut store = global.store(true)?;
-            for input in to_store::merge_files(inputs, self.session.is_some()) {
-                // A closed pipe must not keep later inputs from landing.
-                print(to_store::cut(&mut store, input, self.session.as_deref())?).ok();
-            }
+            // A closed pipe must not keep later inputs from landing.
+            let mut report = |summary| drop(print(summary));
+            to_store::cut(&mut store, inputs, self.session.as_deref(), &mut report)?;
         }
         Ok((!self.verify || super::verify::run(global)?) && is_well)
     }
 }
 
 /// What one run did to one session.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Summary {
     session: String,
     /// The bodies that were new, their bytes, and how much the session grew.
@@ -64,24 +66,12 @@ struct Summary {
     unavailable: u64,
     refused: u64,
     #[serde(skip)]
-    started: Instant,
+    took: Duration,
 }
 
 impl Summary {
     fn new(session: &str) -> Self {
-        let (session, started) = (session.into(), Instant::now());
-        Self {
-            session,
-            calls: 0,
-            wire: 0,
-            landed: 0,
-            already_held: 0,
-            not_json: 0,
-            pending: 0,
-            unavailable: 0,
-            refused: 0,
-            started,
-        }
+        Self { session: session.into(), ..Self::default() }
     }
 
     fn count_new(&mut self, body: &[u8], is_json: bool) {
@@ -137,7 +127,7 @@ impl Summary {
         }
         self.session = spell_name(&self.session);
         let (landed_pct, seconds) =
-            (output::landed_pct(self.landed, self.wire), self.started.elapsed().as_secs_f64());
+            (output::landed_pct(self.landed, self.wire), self.took.as_secs_f64());
         let mib_per_s = self.wire as f64 / f64::from(1 << 20) / seconds;
         let mut out = output::stdout();
         if json {

@@ -1,13 +1,14 @@
 //! Cutting inputs into the store, so that a second run lands only what is new.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bodycut_reference::pack::content_hash;
-use bodycut_store::{Batch, Body, Error, Put, Source, Store, Target};
+use bodycut_store::{Batch, Body, Error, Put, Store, Target};
 
 use super::Summary;
+use super::place::{Place, Progress};
 use crate::input::{Chunk, Feed, Input, Notice, identity, read_body};
 use crate::output;
 use crate::sd_file::SdSession;
@@ -18,7 +19,7 @@ const COMMIT_TIME: Duration = Duration::from_millis(300);
 const INPUT_PATIENCE: Duration = Duration::from_millis(20);
 
 /// Files that go to one session anyway can share their commits.
-pub fn merge_files(mut inputs: Vec<Input>, is_one_session: bool) -> Vec<Input> {
+fn merge_files(mut inputs: Vec<Input>, is_one_session: bool) -> Vec<Input> {
     inputs.dedup_by(|later, earlier| match (earlier, later) {
         (Input::Files { files, .. }, Input::Files { files: more, .. }) if is_one_session => {
             files.append(more);
@@ -29,75 +30,64 @@ pub fn merge_files(mut inputs: Vec<Input>, is_one_session: bool) -> Vec<Input> {
     inputs
 }
 
-pub fn cut(store: &mut Store, input: Input, session: Option<&str>) -> Result<Summary> {
-    let place = Place {
-        wanted: session.map_or_else(|| input.name(), Into::into),
-        path: input.identity(),
-        is_chosen: session.is_some(),
-        own_name: input.name(),
-    };
-    let name = store.write(|batch| place.session(batch))?;
-    let landed =
-        |store: &Store, name: &str| store.session(name).map_or(0, |session| session.info().landed);
-    let before = landed(store, &name);
-    let mut run = Run { store, place, summary: Summary::new(&name) };
-    match input {
-        Input::Log(path) => {
-            while !run.cut_log(Feed::start(path.as_deref())?, || Feed::start(path.as_deref()))? {}
-        }
-        Input::Files { files, .. } => run.cut_files(&files)?,
-        Input::Sd(mut source) => run.cut_sd(&mut source)?,
-    }
-    let mut summary = run.summary;
-    store.seal()?;
-    summary.landed = landed(store, &summary.session).saturating_sub(before);
-    Ok(summary)
+/// Cuts each input, and gives `report` its summary once its bytes are packed.
+pub fn cut(
+    store: &mut Store,
+    inputs: Vec<Input>,
+    session: Option<&str>,
+    report: &mut dyn FnMut(Summary),
+) -> Result<()> {
+    let mut cutting = Cutting { store, unsealed: Vec::new(), report };
+    let inputs = merge_files(inputs, session.is_some());
+    let outcome = inputs.into_iter().try_for_each(|input| cutting.cut(input, session));
+    outcome.and(cutting.seal())
 }
 
-/// Where an input lands.
-struct Place {
-    wanted: String,
-    /// The user named the session, so it may be shared.
-    is_chosen: bool,
-    own_name: String,
-    path: Option<Vec<u8>>,
+struct Cutting<'a> {
+    store: &'a mut Store,
+    /// Inputs are packed many at a time. Each waits here, with its session's size before it.
+    unsealed: Vec<(Summary, u64)>,
+    report: &'a mut dyn FnMut(Summary),
 }
 
-impl Place {
-    /// The session, as things stand within this commit.
-    fn session(&self, batch: &mut Batch) -> Result<String, Error> {
-        let Some(path) = self.path.as_ref().filter(|_| !self.is_chosen) else {
-            return Ok(self.wanted.clone());
-        };
-        if let Some(home) = batch.home_of(path)? {
-            return Ok(home);
+impl Cutting<'_> {
+    fn cut(&mut self, input: Input, session: Option<&str>) -> Result<()> {
+        let place = Place::new(&input, session);
+        let name = self.store.write(|batch| place.session(batch))?;
+        if self.store.is_seal_due() || self.unsealed.iter().any(|(other, _)| other.session == name)
+        {
+            self.seal()?;
         }
-        let (mut name, mut number) = (self.wanted.clone(), 1);
-        while batch.has_session(&name)? {
-            number += 1;
-            name = format!("{}-{number}", self.wanted);
+        let started = Instant::now();
+        let before = self.landed(&name);
+        let mut run = Run { store: self.store, place, summary: Summary::new(&name) };
+        match input {
+            Input::Log(path) => {
+                let start = || Feed::start(path.as_deref());
+                while !run.cut_log(start()?, start)? {}
+            }
+            Input::Files { files, .. } => run.cut_files(&files)?,
+            Input::Sd(mut source) => run.cut_sd(&mut source)?,
         }
-        Ok(name)
+        self.unsealed.push((Summary { took: started.elapsed(), ..run.summary }, before));
+        Ok(())
     }
 
-    fn progress(&self, batch: &mut Batch, session: &str) -> Result<Source, Error> {
-        let known =
-            self.path.as_ref().map(|path| batch.source(session, path)).transpose()?.flatten();
-        Ok(known.unwrap_or(Source {
-            is_home: !self.is_chosen || self.wanted == self.own_name,
-            ..Source::default()
-        }))
+    fn seal(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let outcome = self.store.seal();
+        let share = started.elapsed() / self.unsealed.len().max(1) as u32;
+        for (mut summary, before) in std::mem::take(&mut self.unsealed) {
+            summary.took += share;
+            summary.landed = self.landed(&summary.session).saturating_sub(before);
+            (self.report)(summary);
+        }
+        Ok(outcome?)
     }
 
-    fn note(&self, batch: &mut Batch, session: &str, progress: Source) -> Result<(), Error> {
-        self.path.as_ref().map_or(Ok(()), |path| batch.set_source(session, path, progress))
+    fn landed(&self, name: &str) -> u64 {
+        self.store.session(name).map_or(0, |session| session.info().landed)
     }
-}
-
-/// `progress` after one more body.
-fn advanced(progress: Source, hash: u64) -> Source {
-    let digest = content_hash([progress.digest, hash].map(u64::to_le_bytes).as_flattened());
-    Source { bodies: progress.bodies + 1, digest, ..progress }
 }
 
 struct Run<'a> {
@@ -110,10 +100,12 @@ impl Run<'_> {
     /// False if another process landed the same log meanwhile, so that this must start again.
     fn cut_log(&mut self, mut feed: Feed, restart: impl Fn() -> Result<Feed>) -> Result<bool> {
         let Self { store, place, summary } = self;
-        let mut stored = store
-            .write(|batch| place.session(batch).and_then(|name| place.progress(batch, &name)))?;
-        let mut progress = Source { is_home: stored.is_home, ..Source::default() };
-        let mut next = match skip_known(&mut feed, progress, stored)? {
+        let mut stored = store.write(|batch| {
+            let name = place.session(batch)?;
+            place.progress(batch, &name).map(Option::unwrap_or_default)
+        })?;
+        let mut progress = Progress::default();
+        let mut next = match skip_known(&mut feed, stored)? {
             Some(rest) => {
                 (progress, summary.already_held) =
                     (stored, stored.bodies - summary.calls.min(stored.bodies));
@@ -124,19 +116,20 @@ impl Run<'_> {
                 let notice =
                     "was rotated or edited, so all of it is appended; what landed before stays";
                 feed.bar.suspend(|| output::say(format_args!("{} {notice}", feed.name)));
-                feed.next()
+                // Even an empty log is noted, or what it held before would count as held again.
+                Some(feed.next().unwrap_or_default())
             }
         };
         while next.is_some() {
             let is_ours = store.write(|batch| {
-                let (name, before) = (place.session(batch)?, progress);
-                if place.progress(batch, &name)? != stored {
+                let name = place.session(batch)?;
+                if place.progress(batch, &name)?.unwrap_or_default() != stored {
                     return Ok(false);
                 }
                 while let Some(chunk) = next.take() {
                     for body in chunk.bodies() {
                         let appended = batch.append(&name, body)?;
-                        progress = advanced(progress, appended.content_hash);
+                        progress = progress.advanced(appended.content_hash);
                         summary.count_new(body, appended.is_json);
                     }
                     summary.finish_chunk(&feed, chunk);
@@ -144,12 +137,9 @@ impl Run<'_> {
                         .then(|| feed.next_within(INPUT_PATIENCE))
                         .flatten();
                 }
-                if progress != before && place.path.is_some() {
+                if progress != stored && place.has_path() {
                     place.note(batch, &name, progress)?;
                     stored = progress;
-                }
-                if feed.is_finished {
-                    batch.seal();
                 }
                 summary.session = name;
                 Ok::<_, Error>(true)
@@ -173,17 +163,13 @@ impl Run<'_> {
             bar.inc(bytes.len() as u64);
             // Without its line end, so that a `.json` file that grows into a log still resumes.
             let (name, path) = (&summary.session, identity(file).unwrap_or_default());
-            let known = batch.source(name, &path)?.unwrap_or_default();
-            let progress = advanced(
-                Source { is_home: known.is_home, ..Source::default() },
-                content_hash(bytes.trim_ascii_end()),
-            );
-            if known == progress {
+            let progress = Progress::default().advanced(content_hash(bytes.trim_ascii_end()));
+            if Progress::read(batch, name, &path)? == Some(progress) {
                 summary.already_held += 1;
                 return Ok(());
             }
-            batch.set_source(name, &path, progress)?;
             let appended = batch.append(name, &bytes)?;
+            progress.write(batch, name, &path, false)?;
             summary.count_new(&bytes, appended.is_json);
             Ok(())
         })
@@ -222,11 +208,8 @@ impl Run<'_> {
         while !items.is_empty() {
             store.write(|batch| {
                 let name = place.session(batch)?;
-                if place.path.as_ref().map(|path| batch.source(&name, path)).transpose()?
-                    == Some(None)
-                {
-                    let claim = place.progress(batch, &name)?;
-                    place.note(batch, &name, claim)?;
+                if place.progress(batch, &name)?.is_none() {
+                    place.note(batch, &name, Progress::default())?;
                 }
                 summary.session = name;
                 while let Some(item) = items.split_off_first() {
@@ -235,7 +218,6 @@ impl Run<'_> {
                         return Ok(());
                     }
                 }
-                batch.seal();
                 Ok::<_, Error>(())
             })?;
         }
@@ -244,7 +226,8 @@ impl Run<'_> {
 }
 
 /// Reads past the bodies that landed before. `None` if the log no longer starts with them.
-fn skip_known(feed: &mut Feed, mut progress: Source, stored: Source) -> Result<Option<Chunk>> {
+fn skip_known(feed: &mut Feed, stored: Progress) -> Result<Option<Chunk>> {
+    let mut progress = Progress::default();
     let mut chunk = Chunk::default();
     while progress.bodies < stored.bodies {
         feed.recycle(chunk);
@@ -255,7 +238,7 @@ fn skip_known(feed: &mut Feed, mut progress: Source, stored: Source) -> Result<O
         }
         let before = progress.bodies;
         let known = chunk.bodies().take((stored.bodies - before) as usize);
-        progress = known.fold(progress, |progress, body| advanced(progress, content_hash(body)));
+        progress = known.fold(progress, |progress, body| progress.advanced(content_hash(body)));
         chunk.skip((progress.bodies - before) as usize);
     }
     Ok((progress == stored).then_some(chunk))

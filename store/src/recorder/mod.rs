@@ -1,6 +1,7 @@
 //! Recording without waiting for the disk: a bounded queue, and a writer in the background.
 
 mod queue;
+mod upkeep;
 mod writer;
 
 use std::sync::{Arc, mpsc};
@@ -66,7 +67,8 @@ pub struct Counts {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// Dropping it writes what is still queued.
+/// A second thread packs sessions once they are idle. Dropping the recorder writes what is still
+/// queued, and packs for a moment more.
 pub struct Recorder {
     queue: Arc<Queue>,
     capture: Capture,

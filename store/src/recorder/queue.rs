@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bodycut_reference::Bytes;
 
@@ -108,8 +108,8 @@ impl Queue {
         Some(item)
     }
 
-    /// Waits until there is a reason to write or it is `until`. False once all is done for good.
-    pub fn wait(&self, until: Instant) -> bool {
+    /// Waits until there is a reason to write. False once all is done for good.
+    pub fn wait(&self) -> bool {
         let wait = |state, time, condition: fn(&mut State) -> bool| {
             self.wake
                 .wait_timeout_while(state, time, condition)
@@ -119,9 +119,7 @@ impl Queue {
         let mut state = self.lock();
         state.is_asleep = state.tenants.is_empty();
         state.is_awaited &= !state.is_asleep;
-        state = wait(state, until.saturating_duration_since(Instant::now()), |state| {
-            state.is_asleep && !state.is_closing
-        });
+        state = wait(state, Duration::MAX, |state| state.is_asleep && !state.is_closing);
         state.is_asleep = false;
         state = wait(state, LINGER, |state| {
             !state.tenants.is_empty() && !state.is_awaited && !state.is_closing

@@ -4,30 +4,28 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use super::queue::{Done, Item, Queue};
+use super::upkeep::Upkeep;
 use crate::{Batch, Body, Error, Result, Store, Target};
 
 /// A group grows for a few times what a commit costs, within these bounds. That keeps the disk's
 /// share small, and no longer, since everyone in the group waits for all of it.
 const COMMITS_PER_GROUP: u32 = 3;
 const GROUP_TIMES: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(100));
-/// How often sessions are sealed.
-const SEAL_INTERVAL: Duration = Duration::from_secs(10);
 
 pub fn run(mut store: Store, queue: &Queue) {
-    let (mut next_seal, mut least_commit) = (Instant::now() + SEAL_INTERVAL, GROUP_TIMES.1);
-    while queue.wait(next_seal) {
+    let upkeep = Upkeep::start(&store);
+    let mut least_commit = GROUP_TIMES.1;
+    while queue.wait() {
         let group_time = (COMMITS_PER_GROUP * least_commit).clamp(GROUP_TIMES.0, GROUP_TIMES.1);
         if let Some(commit) = write_group(&mut store, queue, group_time) {
             // It creeps up, so that it follows a disk that has become slow.
             least_commit =
                 commit.min(least_commit + least_commit / 64).max(GROUP_TIMES.0 / COMMITS_PER_GROUP);
         }
-        if Instant::now() >= next_seal {
-            // A failure here costs only space, and the next write reports its cause.
-            let has_more = store.seal_for(group_time).unwrap_or(false);
-            next_seal = Instant::now() + if has_more { 4 * group_time } else { SEAL_INTERVAL };
-        }
+        // Packing is the other thread's work.
+        store.forget_written();
     }
+    drop(upkeep);
 }
 
 /// Writes what is queued, for about `time`, and returns how long the commit itself took.
@@ -46,7 +44,7 @@ fn write_group(store: &mut Store, queue: &Queue, time: Duration) -> Option<Durat
     });
     let commit = catch_unwind(write).unwrap_or(Err(Error::Panicked)).map(|since| since.elapsed());
     if let Some(never_started) = next {
-        group.take(never_started, None, queue).ok();
+        catch_unwind(AssertUnwindSafe(|| group.take(never_started, None, queue))).ok();
     }
     group.report(queue, commit.clone().map(drop));
     commit.ok()
@@ -96,6 +94,9 @@ impl Group {
             counts.last_error =
                 outcome.clone().err().or(self.refusals.pop()).or(counts.last_error.take());
         });
-        self.jobs.into_iter().for_each(|done| done(outcome.clone()));
+        for done in self.jobs {
+            // A callback that panics must cost neither the other callbacks nor the writer.
+            catch_unwind(AssertUnwindSafe(|| done(outcome.clone()))).ok();
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! The store and its recorder, as a library.
 
+mod damage;
+mod memory;
 mod recorder;
 mod scratch;
 mod sessions;
+mod simulation;

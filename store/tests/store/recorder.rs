@@ -118,3 +118,28 @@ fn a_job_that_panics_is_reported_and_the_writer_goes_on() {
     assert_eq!(recorder.flush().written, 1);
     assert_eq!(scratch.open().get("s", "1").unwrap(), b"kept");
 }
+
+#[test]
+fn a_callback_that_panics_costs_neither_the_writer_nor_flush() {
+    let scratch = Scratch::new();
+    let recorder = Recorder::start(scratch.open(), RecorderOptions::default());
+    recorder.submit("default", 0, |_| Ok(()), |_| panic!("planted")).unwrap();
+    recorder.flush();
+    recorder.record("s", "1", b"kept").unwrap();
+    assert_eq!(recorder.flush().written, 2);
+}
+
+#[test]
+fn a_copy_of_an_idle_recorders_file_alone_holds_everything() {
+    let scratch = Scratch::new();
+    let recorder = Recorder::start(scratch.open(), RecorderOptions::default());
+    recorder.record("s", "1", b"kept").unwrap();
+    recorder.flush();
+    let is_in_a_copy = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        let copy = Scratch::new();
+        std::process::Command::new("cp").args([&scratch.path, &copy.path]).status().unwrap();
+        copy.open().get("s", "1").is_ok()
+    };
+    assert!((0..100).any(is_in_a_copy));
+}

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bodycut_sim::{Rng, Settings, Strategy, Window};
 use bodycut_store::Store;
 
 pub struct Scratch {
@@ -43,4 +44,30 @@ impl Scratch {
 /// Verifies the store, and returns how many bodies it has.
 pub fn assert_sound(store: &Store) -> u64 {
     store.verify(|damage| panic!("{damage:?}")).unwrap().bodies
+}
+
+pub fn conversation(rounds: usize) -> Vec<Vec<u8>> {
+    let settings =
+        Settings { max_rounds: Some(rounds), ..Settings::new(Window(32_000), Strategy::Trim) };
+    settings.calls().map(|call| call.body).collect()
+}
+
+pub fn append_all(store: &mut Store, session: &str, bodies: &[Vec<u8>]) {
+    store
+        .write(|batch| bodies.iter().try_for_each(|body| batch.append(session, body).map(drop)))
+        .unwrap();
+}
+
+/// Sessions whose one body is the same 60 KB, which cannot be compressed, and 100 bytes of their own.
+pub fn share_a_prompt(store: &mut Store, sessions: u64) {
+    let prompt = Rng::new(1).bytes(60_000);
+    let body = |session| [Rng::new(session + 9).bytes(100), prompt.clone()].concat();
+    store
+        .write(|batch| {
+            (0..sessions).try_for_each(|session| {
+                batch.append(&format!("s{session}"), &body(session)).map(drop)
+            })
+        })
+        .unwrap();
+    store.seal().unwrap();
 }

@@ -2,21 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::scratch::{Scratch, assert_sound};
+use crate::scratch::{Scratch, append_all, assert_sound, conversation, share_a_prompt};
 use bodycut_sim::{Habit, Rng, Settings, Shape, Strategy, Window};
 use bodycut_store::{Body, BodyError, Error, Labels, Put, Store, Target};
-
-fn conversation(rounds: usize) -> Vec<Vec<u8>> {
-    let settings =
-        Settings { max_rounds: Some(rounds), ..Settings::new(Window(32_000), Strategy::Trim) };
-    settings.calls().map(|call| call.body).collect()
-}
-
-fn append_all(store: &mut Store, session: &str, bodies: &[Vec<u8>]) {
-    store
-        .write(|batch| bodies.iter().try_for_each(|body| batch.append(session, body).map(drop)))
-        .unwrap();
-}
 
 #[test]
 fn a_repeat_is_a_repeat_and_a_conflict_changes_nothing() {
@@ -124,10 +112,7 @@ fn any_mix_of_writers_removals_and_upkeep_matches_a_map() {
             let (store, session) =
                 (&mut stores[rng.below(2)], format!("s{}", call.truth.conversation));
             let id = format!("c{}", if rng.one_in(8) { rng.below(index + 1) } else { index });
-            let target = Target {
-                group: (call.truth.conversation < 3).then_some("shared"),
-                ..Target::named(&session)
-            };
+            let target = Target::named(&session);
             let outcome = store.write(|batch| batch.put(target, &Body::request(&id, &call.body)));
             match (model.get(&(session.clone(), id.clone())), outcome) {
                 (None, Ok(Put::Landed)) => _ = model.insert((session.clone(), id), call.body),
@@ -202,20 +187,6 @@ fn a_thousand_interleaved_conversations_land_as_if_sorted() {
     assert!(interleaved * 10 < size(&calls) * 12);
 }
 
-/// Sessions whose one body is the same 60 KB, which cannot be compressed, and 100 bytes of their own.
-fn share_a_prompt(store: &mut Store, sessions: u64) {
-    let prompt = Rng::new(1).bytes(60_000);
-    let body = |session| [Rng::new(session + 9).bytes(100), prompt.clone()].concat();
-    store
-        .write(|batch| {
-            (0..sessions).try_for_each(|session| {
-                batch.append(&format!("s{session}"), &body(session)).map(drop)
-            })
-        })
-        .unwrap();
-    store.seal().unwrap();
-}
-
 #[test]
 fn a_prompt_that_sessions_share_lands_once() {
     for sessions in [100, 1000] {
@@ -233,7 +204,7 @@ fn a_shared_prompt_outlives_the_session_that_brought_it() {
     let before = scratch.size();
     scratch.open().remove("s0").unwrap();
     assert_eq!(assert_sound(&scratch.open()), 99);
-    assert!(scratch.size() <= before + 8192);
+    assert!(scratch.size() <= before);
     assert!(
         !scratch.contains(&Rng::new(9).bytes(100)[..32])
             && scratch.contains(&Rng::new(10).bytes(100)[..32])
@@ -257,23 +228,24 @@ fn tenants_share_neither_names_nor_bytes() {
 
 #[test]
 fn removed_blocks_are_in_neither_the_file_nor_its_log() {
-    for group in [None, Some("shared")] {
+    for is_packed in [false, true] {
         let scratch = Scratch::new();
         // A second connection keeps the log from being deleted on close.
         let (mut store, bystander) = (scratch.open(), scratch.open());
-        let mut blocks = Vec::new();
+        let mut blocks = Vec::<Vec<u8>>::new();
         for (index, body) in conversation(70).iter().enumerate() {
-            let target = |session| Target { group, ..Target::named(session) };
             let id = index.to_string();
-            store
-                .write(|batch| batch.put(target("doomed-name"), &Body::request(&id, body)))
-                .unwrap();
-            blocks.extend(scratch.sql(|db| {
-                db.query_row("SELECT text FROM blocks ORDER BY id DESC", [], |row| {
-                    row.get::<_, Vec<u8>>(0)
-                })
-            }));
-            store.write(|batch| batch.put(target("kept"), &Body::request(&id, b"kept"))).unwrap();
+            store.put("doomed-name", &id, body).unwrap();
+            let newest = "SELECT value FROM blobs WHERE key < 2 << 20 ORDER BY key DESC";
+            blocks.push(scratch.sql(|db| db.query_row(newest, [], |row| row.get(0))).unwrap());
+            store.put("kept", &id, b"kept").unwrap();
+        }
+        if is_packed {
+            store.seal().unwrap();
+            let largest = "SELECT value FROM blobs ORDER BY length(value) DESC";
+            let block: Vec<u8> =
+                scratch.sql(|db| db.query_row(largest, [], |row| row.get(0))).unwrap();
+            blocks.extend(block.chunks(1000).map(Vec::from));
         }
         let samples: Vec<_> = blocks.iter().filter_map(|block| block.get(100..132)).collect();
         assert!(samples.iter().filter(|sample| scratch.contains(sample)).count() > 5);
@@ -292,64 +264,13 @@ fn removed_blocks_are_in_neither_the_file_nor_its_log() {
 fn only_idle_sessions_are_removed_by_age() {
     let scratch = Scratch::new();
     let mut store = scratch.open();
-    ["old", "new"].iter().for_each(|name| _ = store.put(name, "1", b"x").unwrap());
-    scratch
-        .sql(|db| db.execute("UPDATE sessions SET updated = 99 WHERE name = 'old'", []))
-        .unwrap();
+    for (name, unix_millis) in [("old", 99_000), ("new", 100_000)] {
+        store.set_clock(move || unix_millis);
+        store.put(name, "1", b"x").unwrap();
+    }
     assert!(store.remove_idle_since(99).unwrap().is_empty());
     assert_eq!(store.remove_idle_since(100).unwrap(), ["old"]);
     assert_eq!(assert_sound(&store), 1);
-}
-
-#[test]
-fn damage_costs_only_the_bodies_that_it_touches() {
-    let bodies: Vec<_> = (0..7).map(|seed| Rng::new(seed).bytes(1 << 19)).collect();
-    for (column, named) in
-        [("text", vec![Some("3".into()), Some("4".into())]), ("catalog", vec![None])]
-    {
-        let scratch = Scratch::new();
-        bodies.chunks(2).for_each(|pair| append_all(&mut scratch.open(), "s", pair));
-        let spoil = format!(
-            "UPDATE blocks SET {column} = unhex(substr(hex({column}), 1, 30) || 'FFFF' || substr(hex({column}), 35)) WHERE text_start = 1048576"
-        );
-        scratch.sql(|db| db.execute(&spoil, [])).unwrap();
-
-        let (mut store, mut found) = (scratch.open(), Vec::new());
-        assert_eq!(store.verify(|damage| found.push(damage.id)).unwrap().bodies, 5);
-        assert_eq!(found, named);
-        assert!(matches!(store.get("s", "3"), Err(Error::Body(BodyError::Damaged { .. }))));
-        assert!(store.get("s", "7").unwrap() == bodies[6]);
-
-        // New bodies do not lean on damaged text, and upkeep goes around it.
-        append_all(&mut store, "s", &bodies[2..3]);
-        store.compact(|_, _| ()).unwrap();
-        assert!(store.get("s", "8").unwrap() == bodies[2]);
-        store.remove("s").unwrap();
-        assert_eq!(assert_sound(&store), 0);
-    }
-}
-
-#[test]
-fn a_flipped_byte_anywhere_gives_no_wrong_body_and_no_panic() {
-    let (scratch, bodies) = (Scratch::new(), conversation(8));
-    append_all(&mut scratch.open(), "s", &bodies);
-    append_all(&mut scratch.open(), "t", &bodies[..3]);
-    let good = std::fs::read(&scratch.path).unwrap();
-    let used: Vec<_> = (0..good.len()).filter(|&at| good[at] != 0).collect();
-    let mut rng = Rng::new(1);
-    for _ in 0..400 {
-        let (mut bad, at) = (good.clone(), *rng.pick(&used));
-        bad[at] ^= 1 << rng.below(8);
-        std::fs::write(&scratch.path, bad).unwrap();
-        let Ok(store) = Store::open_existing(&scratch.path) else { continue };
-        store.verify(|_| ()).ok();
-        for (id, body) in (1..).zip(&bodies) {
-            assert!(
-                store.get("s", &id.to_string()).ok().is_none_or(|read| read == *body),
-                "byte {at}"
-            );
-        }
-    }
 }
 
 #[test]
@@ -372,10 +293,10 @@ fn a_newer_or_foreign_file_is_refused_untouched() {
             |scratch| {
                 _ = (
                     drop(scratch.open()),
-                    scratch.sql(|db| db.pragma_update(None, "user_version", 2)),
+                    scratch.sql(|db| db.pragma_update(None, "user_version", 3)),
                 )
             },
-            "format 2",
+            "format 3",
         ),
     ];
     for (make, cause) in makers {

@@ -1,0 +1,194 @@
+//! Copying sessions into another store: the backup, the merge and the move.
+
+use std::time::Duration;
+
+use bodycut_reference::pack::content_hash;
+
+use crate::format::records::StoredNote;
+use crate::format::rows::Address;
+use crate::read::{Listed, Session};
+use crate::{Batch, Body, BodyError, Damage, Error, Result, Store, Target};
+
+/// How long one commit may keep the other store's writers out.
+pub const COMMIT_TIME: Duration = Duration::from_millis(300);
+
+/// Which sessions to copy.
+#[derive(Clone, Copy, Debug)]
+pub enum Selection<'a> {
+    /// Those of every tenant.
+    Everything,
+    /// Those of the store's tenant.
+    Tenant,
+    /// These of the store's tenant.
+    Sessions(&'a [String]),
+}
+
+/// What [`Store::copy_to`] has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Copied {
+    /// The sessions that it read.
+    pub sessions: u64,
+    /// The bodies that were new to the other store.
+    pub bodies: u64,
+    /// Their total length.
+    pub wire: u64,
+    /// The bodies that the other store held already.
+    pub already_held: u64,
+}
+
+/// What [`Store::copy_to`] tells its caller as it goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CopyEvent {
+    /// It has dealt with a body of this length.
+    Progress(usize),
+    /// Something could not be read, and was left out.
+    Damaged(Damage),
+    /// The other store holds other bytes under a body's id, or damaged ones, and keeps them.
+    Conflict(Damage),
+}
+
+impl Store {
+    /// Adds sessions to `other`, with their tenants, labels, notes and times. Both stores may be in
+    /// use. Each session is copied as it stood at one moment, and nothing is overwritten, so doing
+    /// it again adds only what is new. All that can be read of a damaged store is copied.
+    ///
+    /// ```
+    /// use bodycut_store::{Selection, Store};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let [path, backup_path] = ["a.db", "b.db"].map(|name| folder.path().join(name));
+    ///
+    /// let mut store = Store::open(path)?;
+    /// store.put("chat", "1", b"hello")?;
+    /// let mut backup = Store::open(backup_path)?;
+    /// let copied = store.copy_to(&mut backup, Selection::Everything, |_| ())?;
+    /// assert_eq!((copied.bodies, backup.get("chat", "1")?), (1, b"hello".to_vec()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn copy_to(
+        &self,
+        other: &mut Store,
+        selection: Selection,
+        mut tell: impl FnMut(CopyEvent),
+    ) -> Result<Copied> {
+        let mut report = |damage| tell(CopyEvent::Damaged(damage));
+        let sessions = match selection {
+            Selection::Everything => Listed::all(&self.db, None, &mut report)?,
+            Selection::Tenant => Listed::all(&self.db, Some(&self.tenant), &mut report)?,
+            Selection::Sessions(names) => {
+                names.iter().map(|name| self.find(name)).collect::<Result<_>>()?
+            }
+        };
+        let copied = other.write(|batch| {
+            let mut copier = Copier { batch, tell: &mut tell, copied: Copied::default() };
+            for listed in sessions {
+                let (address, updated) = (listed.address.clone(), listed.header.updated);
+                match copier.session(&address, updated, Session::open(&self.db, listed)?) {
+                    // Another process has removed it since the list was made.
+                    Err(Error::Moved) => {}
+                    outcome => outcome?,
+                }
+            }
+            Ok::<_, Error>(copier.copied)
+        })?;
+        other.seal()?;
+        Ok(copied)
+    }
+}
+
+struct Copier<'a, 'b> {
+    batch: &'a mut Batch<'b>,
+    tell: &'a mut dyn FnMut(CopyEvent),
+    copied: Copied,
+}
+
+/// How a session's copy is going.
+#[derive(Default)]
+struct Progress {
+    /// The latest body was new there, so the notes after it are too.
+    is_new: bool,
+    /// The two sessions differ, so this one's notes say nothing true of the other.
+    has_conflict: bool,
+}
+
+impl Copier<'_, '_> {
+    fn session(&mut self, address: &Address, updated: i64, mut session: Session) -> Result<()> {
+        self.batch.set_tenant(&address.tenant);
+        self.batch.now = updated;
+        let target = Target { session: &address.name, is_traced: session.info().is_traced };
+        let mut progress =
+            Progress { is_new: !self.batch.has_session(&address.name)?, has_conflict: false };
+        for pool in 0..session.pool_count() {
+            let noted = session.pool(pool)?.noted.clone();
+            let mut notes = noted.iter().flat_map(|columns| columns.notes()).peekable();
+            let mut bytes = Vec::new();
+            for body in session.bodies_in(pool)? {
+                while let Some(note) = notes.next_if(|note| note.place <= body.place) {
+                    self.note(address, &note, &progress)?;
+                }
+                if self.batch.is_due(COMMIT_TIME) {
+                    self.batch.commit_and_go_on()?;
+                }
+                (self.tell)(CopyEvent::Progress(body.len));
+                let read = session.read(&body, &mut bytes);
+                let mut report = |damage| (self.tell)(CopyEvent::Damaged(damage));
+                if Damage::report(read, address, Some(&body.id), &mut report)?.is_some() {
+                    let is_call = session.pool(pool)?.catalog.entry(body.place)?.is_call;
+                    let body = Body { id: &body.id, labels: &body.labels, bytes: &bytes };
+                    self.body(address, target, &body, is_call, &mut progress)?;
+                }
+            }
+            // Later notes may be of bodies that landed after the session was opened.
+            let count = session.pool(pool)?.catalog.entries.len();
+            for note in notes.filter(|note| note.place <= count) {
+                self.note(address, &note, &progress)?;
+            }
+        }
+        let mut report = |damage| (self.tell)(CopyEvent::Damaged(damage));
+        Damage::report(session.check_records(), address, None, &mut report)?;
+        self.copied.sessions += 1;
+        Ok(())
+    }
+
+    fn body(
+        &mut self,
+        address: &Address,
+        target: Target,
+        body: &Body,
+        is_call: bool,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        progress.is_new = false;
+        match self.batch.is_repeat(target.session, body) {
+            Ok(true) => self.copied.already_held += 1,
+            Ok(false) => {
+                self.batch.land(target, body, is_call, content_hash(body.bytes))?;
+                self.copied.bodies += 1;
+                self.copied.wire += body.bytes.len() as u64;
+                progress.is_new = true;
+            }
+            Err(Error::Body(error)) => {
+                let why = match error {
+                    BodyError::Conflict { .. } => {
+                        "the other store holds other bytes under this id".into()
+                    }
+                    damage => format!("in the other store, {damage}"),
+                };
+                (self.tell)(CopyEvent::Conflict(Damage::in_session(address, Some(body.id), why)));
+                progress.has_conflict = true;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, address: &Address, note: &StoredNote, progress: &Progress) -> Result<()> {
+        let is_wanted = match self.batch.note(note.kind, note.key)? {
+            None => true,
+            Some(held) => held.session == address.name && progress.is_new,
+        };
+        if is_wanted && !progress.has_conflict {
+            self.batch.set_note(&address.name, note.kind, note.key, note.value)?;
+        }
+        Ok(())
+    }
+}

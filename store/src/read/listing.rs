@@ -1,0 +1,168 @@
+//! Listing tenants and sessions, without opening any.
+
+use std::ops::ControlFlow;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Damage, stored_pool};
+use crate::backend::Key;
+use crate::db::{Db, decode_row};
+use crate::error::unless_damaged;
+use crate::format::keys::{self, Id};
+use crate::format::rows::{Address, Header, Home, Segment};
+use crate::{BodyError, Result, Store};
+
+/// A session's name and sizes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SessionInfo {
+    /// Any text but the empty one.
+    pub name: String,
+    /// Whether the trace receiver wrote to it.
+    pub is_traced: bool,
+    /// How many model calls it has: in a log, its bodies with the role `request`.
+    pub calls: u64,
+    /// How many bodies it has.
+    pub bodies: u64,
+    /// Their total length.
+    pub wire: u64,
+    /// The compressed bytes that hold them. A segment is divided by what each session added.
+    pub landed: u64,
+    /// When a body last landed in it, in Unix seconds.
+    pub updated: i64,
+}
+
+pub struct Listed {
+    pub address: Address,
+    pub header: Header,
+}
+
+/// For each segment met so far, its stored bytes for each of its weight.
+pub type Shares = HashMap<Id, f64>;
+
+impl Listed {
+    pub fn find(db: &Db, address: Address) -> Result<Option<Self>> {
+        Ok(db.row(&address.key())?.map(|header| Self { address, header }))
+    }
+
+    pub fn info(&self, db: &Db, shares: &mut Shares) -> Result<SessionInfo> {
+        let mut landed = 0.0;
+        for number in 0..=self.header.closed_pools {
+            let pool = unless_damaged(stored_pool(db, &self.header, number))?.unwrap_or_default();
+            for piece in pool.pieces {
+                landed += match piece.home {
+                    Home::Own(own) => f64::from(own.stored),
+                    Home::Packed(packed) => {
+                        f64::from(packed.weight) * share(db, packed.segment, shares)?
+                    }
+                };
+            }
+        }
+        let Header { is_traced, calls, bodies, wire, updated, .. } = self.header;
+        let name = self.address.name.clone();
+        Ok(SessionInfo {
+            name,
+            is_traced,
+            calls,
+            bodies,
+            wire,
+            landed: landed.round() as u64,
+            updated,
+        })
+    }
+
+    /// The sessions of a tenant or of all, oldest first. Each is stored under both its name and its
+    /// id, so that losing either is seen.
+    pub fn all(db: &Db, tenant: Option<&str>, report: &mut dyn FnMut(Damage)) -> Result<Vec<Self>> {
+        let prefix = |kind| tenant.map_or(vec![kind], |tenant| keys::prefix(kind, tenant));
+        let (headers, damage) = db.rows::<Header>(&prefix(keys::HEADER))?;
+        let (names, more_damage) = db.rows::<String>(&prefix(keys::NAME))?;
+        for why in damage.into_iter().chain(more_damage) {
+            report(Damage { why: format!("in the list of sessions, {why}"), ..Damage::default() });
+        }
+        let mut sessions = Vec::new();
+        for (key, header) in headers {
+            let Some((tenant, name)) = keys::split_tenant(&key) else { continue };
+            let address = Address::new(tenant, &String::from_utf8_lossy(name));
+            sessions.push(Self { address, header });
+        }
+        let listed: HashSet<_> = sessions
+            .iter()
+            .map(|found| keys::name(&found.address.tenant, found.header.id))
+            .collect();
+        for (key, name) in names.into_iter().filter(|(key, _)| !listed.contains(key)) {
+            let Some((tenant, _)) = keys::split_tenant(&key) else { continue };
+            let address = Address::new(tenant, &name);
+            // It may only have come or gone between the two scans.
+            let mut both = db.fetch(&[address.key(), key.clone()])?;
+            if both[1].is_none() {
+                continue;
+            }
+            match both[0].take().map(|stored| decode_row(&address.key(), stored)) {
+                Some(Ok(header)) => sessions.push(Self { address, header }),
+                _ => report(Damage::in_session(&address, None, "its header cannot be read")),
+            }
+        }
+        sessions.sort_by_key(|session| session.header.id);
+        sessions.dedup_by_key(|session| session.header.id);
+        Ok(sessions)
+    }
+}
+
+fn share(db: &Db, segment: Id, shares: &mut Shares) -> Result<f64> {
+    if let Some(&share) = shares.get(&segment) {
+        return Ok(share);
+    }
+    let row = unless_damaged(db.row::<Segment>(&keys::by_id(keys::SEGMENT, segment)))?.flatten();
+    let share = row.map_or(0.0, |row| row.stored() as f64 / row.weight.max(1) as f64);
+    shares.insert(segment, share);
+    Ok(share)
+}
+
+impl Store {
+    /// The tenants that have sessions, sorted.
+    pub fn tenants(&self) -> Result<Vec<String>> {
+        let mut tenants = Vec::new();
+        let mut range = keys::under(&[keys::HEADER]);
+        loop {
+            // One sound row names a tenant, and the scan then jumps past its others.
+            let mut next: Option<(String, Key)> = None;
+            self.db.backend.scan(
+                range.clone(),
+                &mut |key, stored| match keys::split_tenant(&key) {
+                    Some((tenant, _)) if decode_row::<Header>(&key, stored.into()).is_ok() => {
+                        let end = keys::under(&keys::prefix(keys::HEADER, tenant)).end;
+                        next = Some((tenant.into(), end));
+                        ControlFlow::Break(())
+                    }
+                    _ => ControlFlow::Continue(()),
+                },
+            )?;
+            match next {
+                Some((tenant, end)) if end > range.start => {
+                    tenants.push(tenant);
+                    range.start = end;
+                }
+                _ => break,
+            }
+        }
+        tenants.sort();
+        Ok(tenants)
+    }
+
+    /// The tenant's sessions, oldest first. It fails if damage may hide any.
+    pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
+        let mut damage = None;
+        let sessions = self.readable_sessions(|found| damage = Some(found))?;
+        match damage {
+            Some(damage) => Err(BodyError::damaged("the store", damage).into()),
+            None => Ok(sessions),
+        }
+    }
+
+    /// The tenant's sessions that can be listed, oldest first. Damage goes to `report`.
+    pub fn readable_sessions(&self, mut report: impl FnMut(Damage)) -> Result<Vec<SessionInfo>> {
+        let mut shares = Shares::default();
+        let sessions = Listed::all(&self.db, Some(&self.tenant), &mut report)?;
+        sessions.iter().map(|session| session.info(&self.db, &mut shares)).collect()
+    }
+}

@@ -1,0 +1,10 @@
+//! Writing: each session cuts its bodies against its own pool, and a commit appends a block to that.
+
+mod batch;
+mod cache;
+mod session;
+mod tail;
+
+pub use batch::{Appended, Batch, Note, Put, Taken, Target};
+pub use cache::Cache;
+pub use tail::merge_tail;

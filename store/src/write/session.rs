@@ -1,0 +1,322 @@
+//! One session as its writer keeps it between commits.
+
+use bodycut_fast::pack::{JsonCheck, Packer};
+use bodycut_reference::pack::Op;
+
+use super::tail;
+use crate::db::Db;
+use crate::error::unless_damaged;
+use crate::format::block::{self, LOOSE};
+use crate::format::keys::{self, MAX_SERIAL};
+use crate::format::records::{Catalog, Columns, NewRecord, StoredNote, id_number};
+use crate::format::rows::{Address, Header, Home, Offer, Pool};
+use crate::read::{IdIndex, PoolReader, Source};
+use crate::{Error, Result};
+
+/// A pool takes this many bodies, so that finding an id never loads more records than that.
+const MAX_BODIES: usize = 32_768;
+/// A pool that is not in memory is loaded only if that costs about as much as a few of its bodies.
+/// Otherwise a new pool starts, and packing finds most of what it repeats.
+const LOADED_BODIES: usize = 8;
+const ALWAYS_LOADED: usize = 512 << 10;
+/// A pool's own longest body counts for at most this much there, and a record or a member for this.
+const LONGEST_COUNTED: usize = 2 << 20;
+const RECORD_COST: usize = 64;
+const MEMBER_COST: usize = 32 << 10;
+
+pub struct Writer {
+    pub address: Address,
+    /// With this commit's changes.
+    pub header: Header,
+    /// It differs from what is stored.
+    pub is_changed: bool,
+    /// The next body adds one to the calls.
+    pub counts_call: bool,
+    last: Last,
+    /// The records that are not stored yet.
+    pending: Columns,
+    old_ids: IdIndex,
+    /// The closed pool that was last asked for.
+    old: Option<(u32, PoolReader)>,
+}
+
+/// How much of the last pool is in memory.
+enum Last {
+    Nothing,
+    Records(Box<PoolReader>),
+    All(Box<OpenPool>),
+}
+
+#[derive(Default)]
+pub struct OpenPool {
+    catalog: Catalog,
+    pub packer: Packer,
+    pub json: JsonCheck,
+    /// Some of its stored blocks are damaged, so nothing more may lean on it.
+    is_unsound: bool,
+}
+
+impl OpenPool {
+    fn memory(&self) -> usize {
+        self.packer.memory() + self.catalog.memory()
+    }
+}
+
+/// Where a held body is: its pool's number, and its place there.
+#[derive(Clone, Copy)]
+pub struct Held(u32, usize);
+
+impl Writer {
+    pub fn new(address: Address, header: Header) -> Self {
+        Self {
+            address,
+            header,
+            is_changed: false,
+            counts_call: false,
+            last: Last::Nothing,
+            pending: Columns::default(),
+            old_ids: IdIndex::default(),
+            old: None,
+        }
+    }
+
+    /// Roughly the memory held.
+    pub fn memory(&self) -> usize {
+        let last = match &self.last {
+            Last::Nothing => 0,
+            Last::Records(reader) => reader.memory(),
+            Last::All(pool) => pool.memory(),
+        };
+        let old = self.old.as_ref().map_or(0, |(_, reader)| reader.memory());
+        1536 + last + old + self.old_ids.memory()
+    }
+
+    /// Takes in what other writers and upkeep have done to the session since the last commit.
+    pub fn catch_up(&mut self, db: &Db, stored: Header) -> Result<()> {
+        let is_same_pool = stored.pool.id == self.header.pool.id;
+        let has_grown = stored.bodies != self.header.bodies;
+        self.header = stored;
+        if is_same_pool && !has_grown {
+            return Ok(());
+        }
+        if let Last::All(mut pool) = std::mem::replace(&mut self.last, Last::Nothing)
+            && is_same_pool
+            && unless_damaged(self.add_new_records(db, &mut pool))?.is_some()
+        {
+            self.last = Last::All(pool);
+        }
+        Ok(())
+    }
+
+    fn add_new_records(&self, db: &Db, pool: &mut OpenPool) -> Result<()> {
+        let mut source = self.source(db, self.header.closed_pools)?;
+        let text = source.text(db, pool.packer.pool().len()..self.header.pool.text_len())?;
+        let mut rest = &text[..];
+        let mut is_whole = true;
+        for (first, _, columns) in source.records(db, pool.catalog.entries.len())? {
+            let add = |ops: &[Op]| {
+                let new = rest.split_off(..Op::new_len(ops) as usize);
+                is_whole &= new.and_then(|new| pool.packer.add(ops, new)).is_some();
+            };
+            pool.catalog.read(&columns.unwrap_or_default(), first, add);
+        }
+        if !is_whole || pool.catalog.entries.len() != self.header.pool.bodies() {
+            return Err(Error::damaged_block("records are missing"));
+        }
+        Ok(())
+    }
+
+    fn source(&self, db: &Db, number: u32) -> Result<Source> {
+        Source::open(db, &self.address, &self.header, number)
+    }
+
+    fn reader(&self, db: &Db, number: u32) -> Result<PoolReader> {
+        let source = unless_damaged(self.source(db, number))?;
+        PoolReader::open(db, source.unwrap_or_else(|| Source::fixed(Pool::default())))
+    }
+
+    fn last_catalog(&mut self, db: &Db) -> Result<&mut Catalog> {
+        if let Last::Nothing = self.last {
+            self.last = Last::Records(self.reader(db, self.header.closed_pools)?.into());
+        }
+        match &mut self.last {
+            Last::Records(reader) => Ok(&mut reader.catalog),
+            Last::All(pool) => Ok(&mut pool.catalog),
+            Last::Nothing => unreachable!("it was read above"),
+        }
+    }
+
+    fn old_pool(&mut self, db: &Db, number: u32) -> Result<&mut PoolReader> {
+        let old = match self.old.take() {
+            Some(old) if old.0 == number => old,
+            _ => (number, self.reader(db, number)?),
+        };
+        Ok(&mut self.old.insert(old).1)
+    }
+
+    pub fn find(&mut self, db: &Db, id: &str) -> Result<Option<Held>> {
+        if id_number(id).is_some_and(|number| number > self.header.last_number) {
+            return Ok(None);
+        }
+        if let Some(place) = self.last_catalog(db)?.find(id) {
+            return Ok(Some(Held(self.header.closed_pools, place)));
+        }
+        for number in self.old_ids.pools_of(db, &self.header, id)? {
+            if let Some(place) = self.old_pool(db, number)?.catalog.find(id) {
+                return Ok(Some(Held(number, place)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The bytes of the body that [`find`](Self::find) has just found, in pieces.
+    pub fn pieces(&mut self, db: &Db, Held(number, place): Held) -> Result<Vec<&[u8]>> {
+        if number < self.header.closed_pools {
+            return self.old_pool(db, number)?.pieces(db, place);
+        }
+        match &mut self.last {
+            Last::All(pool) => {
+                let packer = &pool.packer;
+                Ok(packer.index().spans(place).map(|span| &packer.pool()[span]).collect())
+            }
+            Last::Records(reader) => reader.pieces(db, place),
+            Last::Nothing => unreachable!("finding it read its pool"),
+        }
+    }
+
+    /// About how many bytes [`check`](Self::check) reads, if there is anything in memory to lean on.
+    pub fn check_cost(&self) -> usize {
+        let Last::All(_) = self.last else { return 0 };
+        let cost = |home| match home {
+            Home::Own(own) => 4096 + own.stored as usize,
+            Home::Packed(packed) => (512 << 10) + packed.weight as usize,
+        };
+        self.header.pool.pieces.iter().map(|piece| cost(piece.home)).sum()
+    }
+
+    /// Makes sure that what is in memory can still be read from the store.
+    pub fn check(&mut self, db: &Db) -> Result<()> {
+        if let Last::All(_) = self.last
+            && !self.source(db, self.header.closed_pools)?.is_sound(db)?
+        {
+            // Read again, the pool shows its damage to whoever asks for a body.
+            self.last = Last::Nothing;
+            db.uncache()?;
+        }
+        Ok(())
+    }
+
+    /// Cuts a body into the last pool, or into a new one if that has outgrown `limit`. Returns the
+    /// pool, and how many of the body's bytes were new.
+    pub fn land(
+        &mut self,
+        db: &Db,
+        record: &NewRecord,
+        bytes: &[u8],
+        limit: usize,
+    ) -> Result<(&mut OpenPool, usize)> {
+        if !matches!(self.last, Last::All(_)) {
+            self.load(db, bytes.len())?;
+        }
+        // A new pool starts with a whole body, so closing one of about that size would gain nothing.
+        let has_room = |pool: &OpenPool| {
+            !pool.is_unsound
+                && pool.catalog.entries.len() < MAX_BODIES
+                && pool.memory() <= limit.max(3 * bytes.len())
+        };
+        if !matches!(&self.last, Last::All(pool) if has_room(pool)) {
+            self.close_pool(db)?;
+        }
+        let Last::All(pool) = &mut self.last else { unreachable!("a new pool is in memory") };
+        let place = pool.catalog.entries.len();
+        let ops = pool.packer.cut(bytes);
+        assert!(pool.packer.equals(place, bytes), "a cut must give its body back");
+        pool.catalog.write(record, &ops, &mut self.pending);
+
+        let header = &mut self.header;
+        header.calls += u64::from(record.is_call);
+        header.bodies += 1;
+        header.wire += bytes.len() as u64;
+        header.last_number = header.last_number.max(id_number(record.id).unwrap_or(0));
+        header.pool.longest_kib = header.pool.longest_kib.max((bytes.len() >> 10) as u32);
+        self.is_changed = true;
+        Ok((pool, Op::new_len(&ops) as usize))
+    }
+
+    /// Brings the last pool into memory, if it is sound and worth that for a body of `len` bytes.
+    fn load(&mut self, db: &Db, len: usize) -> Result<()> {
+        let pool = &self.header.pool;
+        if pool.bodies() == 0 {
+            self.last = Last::All(Box::default());
+            return Ok(());
+        }
+        let cost = pool.text_len() + RECORD_COST * pool.bodies() + MEMBER_COST * pool.tail_start();
+        let usual_len = len.max(LONGEST_COUNTED.min((pool.longest_kib as usize) << 10));
+        if cost > ALWAYS_LOADED.max(LOADED_BODIES * usual_len) {
+            return Ok(());
+        }
+        self.last_catalog(db)?;
+        if let Last::Records(reader) = std::mem::replace(&mut self.last, Last::Nothing)
+            && let Some((catalog, packer)) = unless_damaged(reader.into_packer(db))?
+        {
+            self.last = Last::All(OpenPool { catalog, packer, ..OpenPool::default() }.into());
+            // Its blocks may have come from the cache.
+            self.check(db)?;
+        }
+        Ok(())
+    }
+
+    fn close_pool(&mut self, db: &Db) -> Result<()> {
+        self.store_pending(db, true)?;
+        let hashes = IdIndex::hashes(self.last_catalog(db)?);
+        let mut pool = std::mem::replace(&mut self.header.pool, Pool::new(db.new_id()?));
+        pool.last_serial += 1;
+        pool.ids = Some(pool.last_serial);
+        db.put_block(pool.id, pool.last_serial, block::encode(&hashes, LOOSE));
+        db.put(keys::closed_pool(self.header.id, self.header.closed_pools), &pool);
+        self.header.closed_pools += 1;
+        self.last = Last::All(Box::default());
+        self.is_changed = true;
+        Ok(())
+    }
+
+    pub fn add_note(&mut self, kind: u8, key: &[u8], value: &[u8]) {
+        let place = self.header.pool.bodies() + self.pending.bodies();
+        self.pending.add_note(&StoredNote { place, kind, key, value });
+        self.is_changed = true;
+    }
+
+    fn store_pending(&mut self, db: &Db, merges: bool) -> Result<()> {
+        let columns = std::mem::take(&mut self.pending);
+        let Header { id: session, closed_pools: number, pool, .. } = &mut self.header;
+        if columns.is_empty() {
+            return if merges { tail::merge_tail(db, pool) } else { Ok(()) };
+        }
+        let mut open = if let Last::All(open) = &mut self.last { Some(open) } else { None };
+        let text = open.as_ref().map_or(&[][..], |open| &open.packer.pool()[pool.text_len()..]);
+        if !tail::append(db, pool, &columns, text, merges)?
+            && let Some(open) = &mut open
+        {
+            open.is_unsound = true;
+        }
+        if !pool.is_offered {
+            pool.is_offered = true;
+            let offer = Offer { address: self.address.clone(), session: *session, number: *number };
+            db.put(keys::by_id(keys::UNPACKED, pool.id), &offer);
+        }
+        Ok(())
+    }
+
+    /// Adds its changes to the commit.
+    pub fn flush(&mut self, db: &Db, merges: bool) -> Result<()> {
+        self.header.calls += u64::from(std::mem::take(&mut self.counts_call));
+        if self.header.pool.last_serial >= MAX_SERIAL && self.is_changed {
+            self.close_pool(db)?;
+        }
+        if std::mem::take(&mut self.is_changed) {
+            self.store_pending(db, merges)?;
+            db.put(self.address.key(), &self.header);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Appending blocks to a pool, and merging its small ones.
+//!
+//! A commit adds one small *loose* block to each pool that it touched. Now and then the last blocks
+//! are merged and compressed together. Packing does better still, once the session is idle.
+
+use crate::Result;
+use crate::db::Db;
+use crate::error::unless_damaged;
+use crate::format::block::{self, BLOCK_TEXT, LOOSE, MERGED};
+use crate::format::records::Columns;
+use crate::format::rows::{Home, Own, Piece, Pool, text_len};
+use crate::read::Source;
+
+/// How many small blocks a pool may end in. Merging costs up to a block's worth of compression.
+const MAX_SMALL: usize = 32;
+/// Records share their block with at most this much text, since listing a session reads them all.
+const TEXT_WITH_RECORDS: usize = 64 << 10;
+/// A block with this many records is not merged again.
+const FULL_RECORDS: u32 = 4096;
+
+/// Appends records and the text that they add. False if the blocks before them proved damaged.
+pub fn append(
+    db: &Db,
+    pool: &mut Pool,
+    columns: &Columns,
+    text: &[u8],
+    merges: bool,
+) -> Result<bool> {
+    let small = &pool.pieces[first_small(pool)..];
+    let is_due = merges || small.len() >= MAX_SMALL || text_len(small) + text.len() >= BLOCK_TEXT;
+    if !is_due || small.is_empty() {
+        write(db, pool, columns, text, text.len(), if is_due { MERGED } else { LOOSE });
+        return Ok(true);
+    }
+    let first = first_small(pool);
+    let mut source = Source::fixed(Pool { pieces: small.into(), ..Pool::new(pool.id) });
+    let Some((mut all_columns, mut all_text)) = unless_damaged(source.contents(db))? else {
+        write(db, pool, columns, text, text.len(), MERGED);
+        return Ok(false);
+    };
+    let mut new_len = text.len();
+    for piece in pool.pieces.split_off(first) {
+        if let Home::Own(own) = piece.home {
+            new_len += own.new_len.unwrap_or(0) as usize;
+            db.delete_block(pool.id, own.serial);
+        }
+    }
+    all_columns.append(columns);
+    all_text.extend(text);
+    write(db, pool, &all_columns, &all_text, new_len, MERGED);
+    Ok(true)
+}
+
+/// Merges a pool's last blocks if any of them is loose.
+pub fn merge_tail(db: &Db, pool: &mut Pool) -> Result<()> {
+    let is_loose = |piece: &Piece| matches!(piece.home, Home::Own(own) if own.level == LOOSE);
+    if pool.pieces[first_small(pool)..].iter().any(is_loose) {
+        append(db, pool, &Columns::default(), &[], true)?;
+    }
+    Ok(())
+}
+
+/// Where the blocks start that can still be merged.
+fn first_small(pool: &Pool) -> usize {
+    let is_settled = |piece: &Piece| match piece.home {
+        Home::Packed(_) => true,
+        Home::Own(own) => {
+            own.level > MERGED
+                || piece.text_len as usize == BLOCK_TEXT
+                || piece.bodies >= FULL_RECORDS
+        }
+    };
+    pool.pieces.iter().rposition(is_settled).map_or(0, |last| last + 1)
+}
+
+/// The records add `new_len` bytes of text. `text` may start with the end of what earlier ones added.
+fn write(db: &Db, pool: &mut Pool, columns: &Columns, mut text: &[u8], new_len: usize, level: u8) {
+    let mut add = |bytes: &[u8], bodies: usize, text_len: usize, new_len| {
+        pool.last_serial += 1;
+        let serial = pool.last_serial;
+        let stored = db.put_block(pool.id, serial, block::encode(bytes, level));
+        let home = Home::Own(Own { serial, stored, level, new_len });
+        pool.pieces.push(Piece { bodies: bodies as u32, text_len: text_len as u32, home });
+    };
+    if !columns.is_empty() {
+        let with_records =
+            if text.len() <= TEXT_WITH_RECORDS { std::mem::take(&mut text) } else { &[] };
+        let bytes = [&columns.to_bytes(), with_records].concat();
+        add(&bytes, columns.bodies(), with_records.len(), Some(new_len as u32));
+    }
+    for chunk in text.chunks(BLOCK_TEXT) {
+        add(chunk, 0, chunk.len(), None);
+    }
+}
