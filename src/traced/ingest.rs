@@ -58,7 +58,8 @@ impl Prepared {
             if stray.name.is_empty() { "unnamed".into() } else { stray.name.clone() }
         };
         self.strays.iter().try_for_each(|stray| {
-            keep(lander.batch, STRAYS, &name(stray), &Labels::new("raw", ""), &stray.bytes)
+            let session = lander.writable(STRAYS.into())?;
+            keep(lander.batch, &session, &name(stray), &Labels::new("raw", ""), &stray.bytes)
         })
     }
 }
@@ -91,7 +92,7 @@ impl Lander<'_, '_> {
     fn place(&mut self, Known { arrival, run, is_addressed }: &Known) -> Result<()> {
         let id = &arrival.run;
         if *is_addressed {
-            let session = session_name(id, run);
+            let session = self.writable(session_name(id, run))?;
             self.store(&session, arrival, run)?;
             if arrival.op == Op::Post && self.route(id)?.is_none() {
                 self.batch.set_note(&session, ROUTE, id.as_bytes(), &[])?;
@@ -101,11 +102,25 @@ impl Lander<'_, '_> {
         }
         // With no type, a waiting patch keeps all of its parts in its envelope.
         let Some(session) = self.route(id)? else {
-            return self.store(&waiting_room(id), arrival, &Run::default());
+            let waiting_room = self.writable(waiting_room(id))?;
+            return self.store(&waiting_room, arrival, &Run::default());
         };
+        let session = self.writable(session)?;
         let post = self.batch.get(&session, &format!("{id}:post")).or_else(ignore_damage)?;
         let post = post.and_then(|envelope| Arrival::from_envelope(Op::Post, id, envelope.into()));
         self.store_with_post(&session, arrival, &post.as_ref().map(Run::of).unwrap_or_default())
+    }
+
+    /// A session whose header is beyond mending takes nothing more, so another takes its place.
+    fn writable(&mut self, mut session: String) -> Result<String> {
+        // The limit is for damage so wide that no name can be looked up.
+        for _ in 0..8 {
+            match self.batch.has_session(&session) {
+                Err(damage) if damage.is_damage() => session.push('~'),
+                outcome => return outcome.map(|_| session),
+            }
+        }
+        Err(Error::Database("its list of sessions is damaged".into()))
     }
 
     fn route(&self, run: &str) -> Result<Option<String>> {

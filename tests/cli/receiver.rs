@@ -247,6 +247,23 @@ fn what_cannot_be_understood_is_kept_raw_and_costs_nothing_else() {
 }
 
 #[test]
+fn a_thread_whose_session_is_lost_goes_on_under_another_name() {
+    let shell = Shell::new();
+    let post = |id| {
+        let extra = json!({"metadata": {"thread_id": "t"}});
+        batch(
+            json!({"post": [{"id": id, "run_type": "llm", "session_name": "p", "extra": extra, "inputs": id}]}),
+        )
+    };
+    shell.deliver("", [&post("lost")]);
+    let db = rusqlite::Connection::open(shell.path("bodycut.db")).unwrap();
+    let wipe = "UPDATE rows SET value = zeroblob(40) WHERE key = ?";
+    assert_eq!(db.execute(wipe, [b"S\0p/t"]), Ok(1));
+    shell.deliver("", [&post("kept")]);
+    assert_eq!(shell.text("cat p/t~"), "\"kept\"\n");
+}
+
+#[test]
 fn any_language_can_put_and_get_a_body() {
     let (shell, bytes) = (Shell::new(), b"\xff\0 any bytes".repeat(5 << 20));
     let server = shell.serve("");

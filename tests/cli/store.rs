@@ -138,6 +138,10 @@ fn every_command_goes_on_past_a_session_that_cannot_be_read() {
         shell.fails(line, "its header cannot be read");
     }
     assert_eq!(shell.text("-s saved.db cat"), "\"a\"\n\"c\"\n");
+    shell.write("b.jsonl", "1\n");
+    shell.write("d.jsonl", "2\n");
+    shell.fails("cut b.jsonl d.jsonl", "cannot cut into \"b\"");
+    shell.ok("rm d");
     shell.ok("compact");
     shell.fails("rm b", "were not erased");
     assert_eq!(column(&shell.json("ls"), "session"), ["a", "c"]);

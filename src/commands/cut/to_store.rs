@@ -39,7 +39,19 @@ pub fn cut(
 ) -> Result<()> {
     let mut cutting = Cutting { store, unsealed: Vec::new(), report };
     let inputs = merge_files(inputs, session.is_some());
-    let outcome = inputs.into_iter().try_for_each(|input| cutting.cut(input, session));
+    let outcome = inputs.into_iter().try_for_each(|input| {
+        let mut summary = Summary::new(&session.map_or_else(|| input.name(), Into::into));
+        match cutting.cut(input, session) {
+            // Damage to one session must not keep other logs out.
+            Err(error) if error.downcast_ref().is_some_and(Error::is_damage) => {
+                summary
+                    .refuse(format_args!("cannot cut into {:?}: {error}", summary.session.clone()));
+                (cutting.report)(summary);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    });
     outcome.and(cutting.seal())
 }
 
