@@ -7,6 +7,7 @@ mod comparison;
 mod fairness;
 #[path = "../field/mod.rs"]
 mod field;
+mod flat;
 mod overhead;
 mod probe;
 mod receiver;
@@ -15,6 +16,7 @@ mod receiver;
 mod rig;
 mod scaling;
 pub mod tables;
+mod teams;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -44,6 +46,9 @@ pub struct Options {
     /// A folder of further NAME.jsonl.zst logs to compare cutters on
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
+    /// A folder of NAME.tar.zst archives, each with one team's logs
+    #[arg(long, value_name = "DIR")]
+    teams: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -53,13 +58,14 @@ pub struct Options {
 pub struct Plan {
     is_quick: bool,
     logs: Option<PathBuf>,
+    teams: Option<PathBuf>,
     /// The one bound to try, if not all.
     bound: Option<String>,
 }
 
 impl Plan {
     pub fn quick() -> Self {
-        Self { is_quick: true, logs: None, bound: None }
+        Self { is_quick: true, logs: None, teams: None, bound: None }
     }
 
     fn pick<T>(&self, quick: T, full: T) -> T {
@@ -70,7 +76,7 @@ impl Plan {
 /// A part of the record, and what measures its rows.
 type Section = (&'static str, fn(&Plan) -> Vec<Value>);
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 11] = [
     ("overhead", overhead::measure),
     ("resources", receiver::resources),
     ("throughput", receiver::throughput),
@@ -78,6 +84,8 @@ const SECTIONS: [Section; 9] = [
     ("fairness", fairness::measure),
     ("commands", commands::measure),
     ("scaling", scaling::measure),
+    ("flat", flat::measure),
+    ("teams", teams::measure),
     ("sizes", comparison::sizes),
     ("cutters", comparison::cutters),
 ];
@@ -102,7 +110,12 @@ pub fn run(mut options: Options) -> ExitCode {
         let plan = if options.quick {
             Plan::quick()
         } else {
-            Plan { is_quick: false, logs: options.logs, bound: options.fairness }
+            Plan {
+                is_quick: false,
+                logs: options.logs,
+                teams: options.teams,
+                bound: options.fairness,
+            }
         };
         let record = measure(&plan, |name| {
             options.only.is_empty() || options.only.iter().any(|wanted| wanted == name)

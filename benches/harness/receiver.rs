@@ -126,7 +126,7 @@ pub fn resources(plan: &Plan) -> Vec<Value> {
     rows.push(row(&format!("Page: the list of {sessions} sessions"), page("sessions"), "ms"));
     rows.push(row("Page: the timeline of one of them", page("timeline?session=sim/7"), "ms"));
     drop(client);
-    rows.push(row("Stopping, which seals them all", Some(seconds(|| server.stop()).0 * 1e3), "ms"));
+    rows.push(row("Stopping with them live", Some(seconds(|| server.stop()).0 * 1e3), "ms"));
     assert_eq!(stored_calls(&bench), calls.len() as u64);
     rows.push(row(
         &format!("Start to first accepted batch, {sessions} sessions"),

@@ -5,15 +5,17 @@ use serde_json::Value;
 
 type Table = fn(&Value) -> String;
 
-pub const TABLES: [(&str, Table); 13] = [
+pub const TABLES: [(&str, Table); 15] = [
     ("machine", machine),
     ("headlines", headlines),
+    ("teams", teams),
     ("sizes", sizes),
     ("pack", pack),
     ("peers", peers),
     ("provider-body", provider_body),
     ("commands", commands),
     ("scaling", scaling),
+    ("flat", flat),
     ("overhead", overhead),
     ("resources", resources),
     ("throughput", throughput),
@@ -237,6 +239,23 @@ fn scaling(record: &Value) -> String {
     )
 }
 
+fn flat(record: &Value) -> String {
+    plain(record, "flat", "What|>N|>At N|>At 10 N|Unit", "what n small large unit")
+}
+
+fn teams(record: &Value) -> String {
+    let each = rows(record, "teams").map(|row| {
+        let facts = ["team", "logs", "wire", "stored"].map(|key| cell(&row[key]));
+        let pairs = [("stored", "zstd_3"), ("served", "zstd_3"), ("compacted", "zstd_19")];
+        let ratios = pairs.map(|(ours, theirs)| figure(ratio(&row[ours], &row[theirs])));
+        [&facts[..], &ratios].concat()
+    });
+    markdown(
+        "Team|>Logs|>Archive bytes|>Store after `cut`|>÷ zstd -3|>In an idle server, ÷ zstd -3|>After `compact`, ÷ zstd -19",
+        each,
+    )
+}
+
 fn overhead(record: &Value) -> String {
     let headings = "Capture|>Body bytes|>Bare, median ns|>Recorded, median ns|>p90 ns|>Added ns|>A plain copy, ns|>All CPU, ns|>Stored bytes|>Queued bytes";
     plain(
@@ -303,7 +322,7 @@ fn headlines(record: &Value) -> String {
     let size = size_mean(record, "stored", "zstd_3").map(|mean| {
         let compacted = figure(size_mean(record, "compacted", "zstd_19"));
         [
-            "Size of the store".into(),
+            "One log's store, less an empty one".into(),
             format!(
                 "{} of `zstd -3 --long`; after `compact`, {compacted} of `zstd -19 --long`",
                 figure(Some(mean))
@@ -322,11 +341,25 @@ fn headlines(record: &Value) -> String {
             ),
         ]
     });
+    let teams = rows(record, "teams").map(|row| {
+        [
+            format!(
+                "The store of `{}`, {} real logs, less an empty one",
+                cell(&row["team"]),
+                row["logs"]
+            ),
+            format!(
+                "{} of `zstd -3 --long`; after `compact`, {} of `zstd -19 --long`",
+                figure(ratio(&row["stored"], &row["zstd_3"])),
+                figure(ratio(&row["compacted"], &row["zstd_19"]))
+            ),
+        ]
+    });
     let lines = [
         size,
         command("`cut`").map(|row| beats("`cut`", row)),
         command("`cat` of one body, slowest of 12").map(|row| beats("Reading one body", row)),
         receiver,
     ];
-    markdown("What|Measured", lines.into_iter().flatten().map(Vec::from))
+    markdown("What|Measured", teams.chain(lines.into_iter().flatten()).map(Vec::from))
 }

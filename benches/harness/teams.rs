@@ -1,0 +1,102 @@
+//! The store's size for a whole team's logs, each a session of its own, beside `tar | zstd --long`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use bodycut_sim::{Settings, Strategy, Window};
+use serde_json::{Value, json};
+
+use super::Plan;
+use super::field::contestants::whole_log;
+use super::probe::{Bench, keyed};
+use super::rig::server::Request;
+
+/// How many conversations reach the server at a time.
+const LIVE: usize = 8;
+/// Long enough for a server to find its sessions idle, and to pack them.
+const REST: Duration = Duration::from_secs(16);
+
+pub fn measure(plan: &Plan) -> Vec<Value> {
+    let Some(folder) = &plan.teams else { return vec![run(plan, "simulated", &simulated())] };
+    let archives = sorted_files(folder).into_iter().filter_map(|path| {
+        let name = path.file_name()?.to_str()?.strip_suffix(".tar.zst")?;
+        Some(run(plan, name, &unpack(&path)))
+    });
+    archives.collect()
+}
+
+fn sorted_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
+    entries.map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file()).collect()
+}
+
+fn tar(arguments: &[&str], bench: &Bench) -> Vec<u8> {
+    let output = Command::new("tar").args(arguments).current_dir(bench.path("")).output().unwrap();
+    assert!(output.status.success(), "tar {arguments:?}");
+    output.stdout
+}
+
+/// A folder with the archive's logs under `logs`.
+fn unpack(archive: &Path) -> Bench {
+    let bench = Bench::new();
+    let mut decoder = zstd::Decoder::new(std::fs::File::open(archive).unwrap()).unwrap();
+    let mut plain = std::fs::File::create(bench.path("logs.tar")).unwrap();
+    std::io::copy(&mut decoder, &mut plain).unwrap();
+    std::fs::create_dir(bench.path("logs")).unwrap();
+    tar(&["-xf", "logs.tar", "-C", "logs"], &bench);
+    bench
+}
+
+fn simulated() -> Bench {
+    let bench = Bench::new();
+    std::fs::create_dir(bench.path("logs")).unwrap();
+    for seed in 0..10 {
+        let settings = Settings { seed, ..Settings::new(Window(32_000), Strategy::Trim) };
+        let lines = settings.calls().take(10).flat_map(|call| [call.body, b"\n".into()]);
+        let log = lines.collect::<Vec<_>>().concat();
+        std::fs::write(bench.path(&format!("logs/{seed}.jsonl")), log).unwrap();
+    }
+    bench
+}
+
+fn run(plan: &Plan, name: &str, bench: &Bench) -> Value {
+    let logs = sorted_files(&bench.path("logs"));
+    let names: Vec<_> = logs.iter().map(|log| log.strip_prefix(bench.path("")).unwrap()).collect();
+    let arguments = ["-cf", "-"].into_iter().chain(names.iter().map(|name| name.to_str().unwrap()));
+    let archive = [tar(&arguments.collect::<Vec<_>>(), bench)];
+    bench.time("cut logs");
+    let stored = bench.landed();
+    bench.time("compact");
+    bench.time("verify");
+    json!({
+        "team": name, "logs": logs.len(), "wire": archive[0].len(),
+        "stored": stored, "served": served(plan, &logs), "compacted": bench.landed(),
+        "zstd_3": whole_log::<3, true>(&archive)[0].len(),
+        "zstd_19": whole_log::<19, true>(&archive)[0].len(),
+    })
+}
+
+/// The size of a running server's store, once it has had each body in a request of its own.
+fn served(plan: &Plan, logs: &[PathBuf]) -> u64 {
+    let bench = Bench::new();
+    let server = bench.serve(1, "");
+    let send_every_nth = |first| {
+        let mut client = server.client();
+        for (session, log) in logs.iter().enumerate().skip(first).step_by(LIVE) {
+            for (id, body) in (1..).zip(std::fs::read_to_string(log).unwrap().lines()) {
+                let put = Request::new(&format!("PUT /bodies/{session}/{id}"), body);
+                assert_eq!(client.send(&keyed(put, 0)).unwrap().status, 201);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for first in 0..LIVE {
+            scope.spawn(move || send_every_nth(first));
+        }
+    });
+    std::thread::sleep(plan.pick(Duration::ZERO, REST));
+    let landed = bench.landed();
+    bench.time("verify");
+    landed
+}
