@@ -4,16 +4,11 @@
 //! `bodycut-store`.
 
 mod commands;
-mod conversation;
-mod input;
-mod output;
-mod sd_file;
-mod serve;
-pub mod traced;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
+use bodycut_calls::output;
 use clap::Parser;
 
 /// Runs the command line of this process.

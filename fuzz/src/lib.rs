@@ -1,16 +1,16 @@
 //! What each fuzz target checks. `tests/fuzz_seeds.rs` replays the seed corpus through this file.
 
+use bodycut_calls::langsmith::Run;
+use bodycut_calls::langsmith::wire::{self, Arrival, Route};
 use bodycut_fast::pack::{Pack, Packer};
 use bodycut_fast::provider_body::Fast;
+use bodycut_prompt::diff::{Detail, Diff};
+use bodycut_prompt::history::Counts;
+use bodycut_prompt::prompt::{Parser, Prompt, Text, answer};
 use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Added, Body, Bytes, Cutter, Outcome, sd};
 use bodycut_sim::kit::{InProcess, Level, Script, judge_once};
-use bodycut_trace::Run;
-use bodycut_trace::diff::{Detail, Diff};
-use bodycut_trace::history::Counts;
-use bodycut_trace::prompt::{Parser, Prompt, Text, answer};
-use bodycut_trace::wire::{self, Arrival, Route};
 
 /// A few hundred bytes of records can stand for 256 MiB, which is legal and only slows the search.
 const LONGEST_REBUILT: usize = 1 << 16;

@@ -9,10 +9,10 @@ use bodycut_reference::Cutter;
 use bodycut_store::{Error, Session};
 
 use super::{Global, chosen_sessions, open_session};
-use crate::conversation::Conversation;
-use crate::output::{self, parse_name};
-use crate::sd_file::SdSession;
-use crate::traced;
+use bodycut_calls::calls::Conversation;
+use bodycut_calls::langsmith as traced;
+use bodycut_calls::output::{self, parse_name};
+use bodycut_calls::sd::SdSession;
 
 #[derive(clap::Args)]
 pub struct Cat {

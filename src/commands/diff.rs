@@ -4,15 +4,15 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use bodycut_trace::diff::{Break, Change, Detail};
-use bodycut_trace::history::{Counts, Fate};
-use bodycut_trace::prompt::Parser;
+use bodycut_prompt::diff::{Break, Change, Detail};
+use bodycut_prompt::history::{Counts, Fate};
+use bodycut_prompt::prompt::Parser;
 use serde_json::json;
 
 use super::Global;
-use crate::conversation::Conversation;
-use crate::output::{self, count, harmless, parse_name, size, spell_name};
-use crate::traced::WHOSE_VIEW;
+use bodycut_calls::calls::Conversation;
+use bodycut_calls::langsmith::WHOSE_VIEW;
+use bodycut_calls::output::{self, count, harmless, parse_name, size, spell_name};
 
 #[derive(clap::Args)]
 pub struct Diff {
@@ -59,7 +59,7 @@ impl Diff {
             })
         };
         let (before, after) = (prompt(earlier, &names[0])?, prompt(later, &names[1])?);
-        let diff = bodycut_trace::diff::Diff::new(
+        let diff = bodycut_prompt::diff::Diff::new(
             &before,
             &after,
             if self.full || global.json { Detail::Full } else { Detail::Brief },

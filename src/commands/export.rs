@@ -8,9 +8,9 @@ use bodycut_store::{Body, BodyInfo, Labels, Session};
 use serde_json::json;
 
 use super::Global;
-use crate::conversation::Conversation;
-use crate::output::{self, count, parse_name, size, spell_name};
-use crate::sd_file::{SdOutput, is_sd, log_labels, new_header};
+use bodycut_calls::calls::Conversation;
+use bodycut_calls::output::{self, count, parse_name, size, spell_name};
+use bodycut_calls::sd::{SdOutput, is_sd, log_labels, new_header};
 
 #[derive(clap::Args)]
 pub struct Export {

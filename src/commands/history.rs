@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
-use bodycut_trace::history::Relation;
+use bodycut_prompt::history::Relation;
 use serde::Serialize;
 
 use super::{Global, chosen_sessions, open_session};
-use crate::conversation::{Conversation, Row};
-use crate::output::{self, Report, parse_name, spell_name};
-use crate::traced::{NO_CALLS, WHOSE_VIEW};
+use bodycut_calls::calls::{Conversation, Row};
+use bodycut_calls::langsmith::{NO_CALLS, WHOSE_VIEW};
+use bodycut_calls::output::{self, Report, parse_name, spell_name};
 
 #[derive(clap::Args)]
 pub struct History {

@@ -5,10 +5,10 @@ use bodycut_store::{Session, SessionInfo};
 use serde_json::json;
 
 use super::{Global, list_sessions};
-use crate::conversation::Conversation;
-use crate::output::{self, Report, parse_name, size, spell_name};
-use crate::sd_file::SdSession;
-use crate::traced;
+use bodycut_calls::calls::Conversation;
+use bodycut_calls::langsmith as traced;
+use bodycut_calls::output::{self, Report, parse_name, size, spell_name};
+use bodycut_calls::sd::SdSession;
 
 #[derive(clap::Args)]
 pub struct Ls {

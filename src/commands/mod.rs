@@ -20,8 +20,8 @@ use bodycut_store::{Session, SessionInfo, Store};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use crate::output::{self, parse_name, spell_name};
-use crate::sd_file::{SdSession, is_sd};
+use bodycut_calls::output::{self, parse_name, spell_name};
+use bodycut_calls::sd::{SdSession, is_sd};
 
 /// Keeps every LLM request and response byte for byte, and stores the repeats once.
 #[derive(Parser)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bodycut_store::DEFAULT_TENANT;
 
 use super::Global;
-use crate::serve::{self, Access, Settings};
+use bodycut_server::{self as serve, Access, Settings};
 
 #[derive(clap::Args)]
 pub struct Serve {

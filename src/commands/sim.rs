@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use strum::{VariantArray, VariantNames};
 
 use super::one_of;
-use crate::output;
+use bodycut_calls::output;
 
 #[derive(clap::Args)]
 pub struct Sim {

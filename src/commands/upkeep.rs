@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Global;
-use crate::output::{self, parse_name, size, spell_name};
+use bodycut_calls::output::{self, parse_name, size, spell_name};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]

@@ -9,8 +9,8 @@ use bodycut_store::{Damage, Verified};
 use serde_json::json;
 
 use super::Global;
-use crate::output::{self, count, size, spell_name};
-use crate::sd_file::SdSession;
+use bodycut_calls::output::{self, count, size, spell_name};
+use bodycut_calls::sd::SdSession;
 
 pub fn run(global: &Global) -> Result<bool> {
     let (mut damages, mut unavailable) = (Vec::new(), Vec::new());

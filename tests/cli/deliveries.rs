@@ -1,10 +1,10 @@
 //! Deterministic simulation of the receiver's logic: one seed picks the traffic, and how its
 //! deliveries are reordered, repeated and interrupted.
 
-use bodycut::traced::Prepared;
+use bodycut_calls::langsmith::Prepared;
+use bodycut_calls::langsmith::wire::{Route, decode};
 use bodycut_sim::{Rng, Settings};
 use bodycut_store::{Error, Store};
-use bodycut_trace::wire::{Route, decode};
 use serde_json::{Value, json};
 
 use crate::harness::Shell;

@@ -9,7 +9,7 @@ use bodycut_sim::kit::{Finding, Level, Rule, Standard, Tally};
 use serde_json::{Value, json};
 
 use super::known::KnownFailures;
-use crate::output::{self, Report, count, harmless, percent};
+use bodycut_calls::output::{self, Report, count, harmless, percent};
 
 pub enum Outcome {
     Passed(Tally),

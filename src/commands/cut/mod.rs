@@ -12,9 +12,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Global;
-use crate::input::{Chunk, Feed, Input, Notice};
-use crate::output::{self, count, parse_name, size, spell_name};
-use crate::sd_file::{SdSession, is_sd};
+use bodycut_calls::log::input::{Chunk, Feed, Input, Notice};
+use bodycut_calls::output::{self, count, parse_name, size, spell_name};
+use bodycut_calls::sd::{SdSession, is_sd};
 
 #[derive(clap::Args)]
 pub struct Cut {

@@ -3,7 +3,7 @@
 use bodycut_reference::pack::{content_hash, varint};
 use bodycut_store::{Batch, Result};
 
-use crate::input::Input;
+use bodycut_calls::log::input::Input;
 
 /// Under a path: the progress in the session that is named after it.
 const HOME: u8 = b'h';

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use bodycut_reference::{Body, Labels, Outcome};
 
 use super::Summary;
-use crate::input::{Feed, Input, read_body};
-use crate::output;
-use crate::sd_file::{SdOutput, log_labels, new_header};
+use bodycut_calls::log::input::{Feed, Input, read_body};
+use bodycut_calls::output;
+use bodycut_calls::sd::{SdOutput, log_labels, new_header};
 
 pub fn cut(path: &Path, inputs: Vec<Input>, session: Option<String>) -> Result<Summary> {
     let name = session.or(inputs.first().map(Input::name)).unwrap_or_else(|| "log".into());

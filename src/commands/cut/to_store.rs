@@ -9,9 +9,9 @@ use bodycut_store::{Batch, Body, Error, Put, Store, Target};
 
 use super::Summary;
 use super::place::{Place, Progress};
-use crate::input::{Chunk, Feed, Input, Notice, identity, read_body};
-use crate::output;
-use crate::sd_file::SdSession;
+use bodycut_calls::log::input::{Chunk, Feed, Input, Notice, identity, read_body};
+use bodycut_calls::output;
+use bodycut_calls::sd::SdSession;
 
 /// How long one commit may keep other writers out.
 const COMMIT_TIME: Duration = Duration::from_millis(300);

@@ -1,0 +1,233 @@
+//! Taking a write in: its body within the limits, and then its commit.
+
+use std::io::Read;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::{HeaderMap, StatusCode, header};
+use bodycut_reference::MAX_BODY;
+use bodycut_store::Batch;
+use http_body_util::BodyExt;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Server;
+use super::access::Tenant;
+use super::refusal::Refusal;
+use super::room::Room;
+use bodycut_calls::output::say;
+
+/// How long a request is held when it cannot be written: just under what its client waits.
+const HOLD: Duration = Duration::from_secs(8);
+const HOLD_JS: Duration = Duration::from_secs(60);
+/// How long an upload may stall, and how long it may take beyond a second for each MiB.
+const UPLOAD_PAUSE: Duration = Duration::from_secs(10);
+const UPLOAD_TIME: Duration = Duration::from_secs(30);
+/// Work on more bytes than this moves off the threads that serve connections.
+const INLINE_BYTES: usize = 128 << 10;
+
+pub struct Intake<'a> {
+    server: &'a Server,
+    tenant: Arc<Tenant>,
+    room: Room,
+    /// When to stop waiting for room or for the disk.
+    deadline: Instant,
+}
+
+/// A body that its `Content-Encoding` does not fit.
+pub struct Undecodable {
+    pub raw: Bytes,
+    pub why: String,
+}
+
+impl<'a> Intake<'a> {
+    /// Checks the key and reads the body.
+    pub async fn receive(
+        server: &'a Server,
+        headers: &HeaderMap,
+        mut body: Body,
+    ) -> Result<(Self, Result<Bytes, Undecodable>), Refusal> {
+        let is_js = headers
+            .get(header::USER_AGENT)
+            .is_some_and(|agent| agent.as_bytes().starts_with(b"langsmith-js"));
+        let read = async {
+            let key = server.settings.access.writer(headers)?;
+            key.admit()?;
+            let deadline = Instant::now() + if is_js { HOLD_JS } else { HOLD };
+            let mut intake =
+                Self { server, tenant: key.tenant.clone(), room: Room::default(), deadline };
+            let raw = intake.read(&mut body).await?;
+            Ok::<_, Refusal>((intake, raw))
+        };
+        let (mut intake, raw) = match read.await {
+            Err(refusal) if refusal.status != StatusCode::REQUEST_TIMEOUT => {
+                // A client that is still sending would see a reset instead of the answer.
+                let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+                timeout(Duration::from_secs(1), discard).await.ok();
+                return Err(refusal);
+            }
+            read => read?,
+        };
+        let encoding = headers
+            .get(header::CONTENT_ENCODING)
+            .map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase());
+        let decoded = intake.decode(encoding.unwrap_or_default().trim(), raw).await?;
+        Ok((intake, decoded))
+    }
+
+    async fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+        if bytes > MAX_BODY {
+            return Err(Refusal::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "a request may have at most 256 MiB, also once decompressed",
+            ));
+        }
+        let grow = self.room.grow(bytes, &self.server.rooms, &self.tenant.share);
+        timeout_at(self.deadline, grow)
+            .await
+            .map_err(|_| Refusal::try_later("the server is overloaded"))
+    }
+
+    async fn read(&mut self, body: &mut Body) -> Result<Bytes, Refusal> {
+        let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
+        self.grow(announced).await?;
+        let (mut raw, mut uploading) = (Vec::with_capacity(announced), Duration::ZERO);
+        loop {
+            let (since, allowed) =
+                (Instant::now(), UPLOAD_TIME + Duration::from_secs(raw.len() as u64 >> 20));
+            let frame =
+                timeout(UPLOAD_PAUSE.min(allowed.saturating_sub(uploading)), body.frame()).await;
+            uploading += since.elapsed();
+            match frame
+                .map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the upload is too slow"))?
+            {
+                None => break,
+                Some(Err(error)) => {
+                    return Err(Refusal::new(
+                        StatusCode::BAD_REQUEST,
+                        format_args!("the upload broke off: {error}"),
+                    ));
+                }
+                Some(Ok(frame)) => {
+                    let data = frame.into_data().unwrap_or_default();
+                    self.grow(raw.len() + data.len()).await?;
+                    raw.extend_from_slice(&data);
+                }
+            }
+        }
+        // A client's patience starts when it has sent everything.
+        self.deadline += uploading;
+        Ok(raw.into())
+    }
+
+    async fn decode(
+        &mut self,
+        encoding: &str,
+        raw: Bytes,
+    ) -> Result<Result<Bytes, Undecodable>, Refusal> {
+        loop {
+            let limit = self.room.size();
+            let inflate = || {
+                let decoder: Box<dyn Read> = match encoding {
+                    "zstd" => {
+                        let mut decoder = zstd::Decoder::with_buffer(&raw[..])?;
+                        // The most that HTTP allows, which bounds the decoder's own memory.
+                        decoder.window_log_max(23)?;
+                        Box::new(decoder)
+                    }
+                    "gzip" | "x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(&raw[..])),
+                    _ => return Err(std::io::Error::other("it is neither zstd nor gzip")),
+                };
+                let mut decoded = Vec::new();
+                decoder.take(limit as u64 + 1).read_to_end(&mut decoded).map(|_| decoded)
+            };
+            if matches!(encoding, "" | "identity") {
+                return Ok(Ok(raw));
+            }
+            match self.compute(inflate) {
+                Ok(decoded) if decoded.len() <= limit => return Ok(Ok(decoded.into())),
+                Ok(partial) => drop(partial),
+                Err(error) => {
+                    return Ok(Err(Undecodable {
+                        why: format!("its Content-Encoding cannot be undone: {error}"),
+                        raw,
+                    }));
+                }
+            }
+            self.grow(limit + 1).await?;
+        }
+    }
+
+    /// Runs work whose cost follows the size of the request.
+    pub fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.room.size() <= INLINE_BYTES { work() } else { tokio::task::block_in_place(work) }
+    }
+
+    /// Returns once `work` is durable. While the disk fails, it tries again until the deadline.
+    pub async fn commit<T: Send + 'static>(
+        self,
+        work: impl Fn(&mut Batch) -> bodycut_store::Result<T> + Send + Sync + 'static,
+    ) -> Result<T, Refusal> {
+        let Self { server, tenant, room, deadline } = self;
+        // The queue holds the room too, in case the client gives up first.
+        let job = Arc::new((work, room));
+        let attempt = async || {
+            let ((send_value, value), (send_outcome, outcome), job) =
+                (oneshot::channel(), oneshot::channel(), job.clone());
+            let work =
+                move |batch: &mut Batch| (job.0)(batch).map(|landed| drop(send_value.send(landed)));
+            // This is told even if the client has given up, so that trouble ends when the queue moves.
+            let trouble = server.trouble.clone();
+            let done = move |outcome: bodycut_store::Result<()>| {
+                trouble.note(outcome.as_ref().err().map(ToString::to_string));
+                send_outcome.send(outcome).ok();
+            };
+            server.recorder.submit(&tenant.name, 0, work, done)?;
+            outcome.await.unwrap_or(Err(bodycut_store::Error::Panicked))?;
+            value.await.map_err(|_| bodycut_store::Error::Panicked)
+        };
+        let persist = async {
+            loop {
+                let outcome = attempt().await;
+                let mut is_stopping = server.is_stopping.subscribe();
+                match outcome {
+                    Ok(value) => return Some(value),
+                    Err(_) => tokio::select! {
+                        () = sleep(Duration::from_millis(500)) => {}
+                        _ = is_stopping.wait_for(|&is_stopping| is_stopping) => return None,
+                    },
+                }
+            }
+        };
+        let value = timeout_at(deadline, persist).await.ok().flatten();
+        value.ok_or_else(|| {
+            let why = server.trouble.get().unwrap_or("the store is too slow at present".into());
+            server.trouble.note(Some(why.clone()));
+            Refusal::try_later(why)
+        })
+    }
+}
+
+/// Why the latest write failed or timed out, until one succeeds.
+#[derive(Default)]
+pub struct Trouble(Mutex<Option<String>>);
+
+impl Trouble {
+    pub fn get(&self) -> Option<String> {
+        self.0.lock().ok()?.clone()
+    }
+
+    /// Says so once when writing starts to fail, and once when it works again.
+    fn note(&self, now: Option<String>) {
+        let Ok(mut trouble) = self.0.lock() else { return };
+        match &now {
+            _ if *trouble == now => {}
+            Some(why) => {
+                say(format_args!("cannot write, so clients are asked to try later: {why}"))
+            }
+            None => say("writing works again"),
+        }
+        *trouble = now;
+    }
+}

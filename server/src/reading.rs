@@ -1,0 +1,229 @@
+//! The endpoints that read: a body's bytes, and the page with the data behind it.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use bodycut_store::{Error, SessionInfo, Store};
+use http_body_util::channel::Channel;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use super::refusal::Refusal;
+use super::views::{self, Params, Timeline};
+use super::writing::body_address;
+use super::{Server, Shared};
+use bodycut_calls::langsmith::{self as traced, Found};
+
+/// How many views and downloads one tenant may have under way. Each holds memory until it is sent.
+const MAX_VIEWS: usize = 4;
+const MAX_DOWNLOADS: usize = 16;
+/// A download keeps a third of this in blocks.
+const DOWNLOAD_BUDGET: usize = 24 << 20;
+const CACHED_TIMELINES: usize = 4;
+
+#[derive(Default)]
+pub struct Readers {
+    /// By tenant, so that none waits for another.
+    turns: Mutex<HashMap<String, Turns>>,
+    /// The latest timelines, each with its tenant and the state of its session.
+    timelines: Mutex<VecDeque<(String, SessionInfo, Arc<Timeline>)>>,
+}
+
+#[derive(Clone)]
+struct Turns {
+    views: Arc<Semaphore>,
+    downloads: Arc<Semaphore>,
+}
+
+impl Readers {
+    fn turns(&self, tenant: &str) -> Turns {
+        let new = || Turns {
+            views: Semaphore::new(MAX_VIEWS).into(),
+            downloads: Semaphore::new(MAX_DOWNLOADS).into(),
+        };
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.entry(tenant.into()).or_insert_with(new).clone()
+    }
+}
+
+/// One request's view of the store.
+pub struct Reader {
+    pub store: Store,
+    tenant: String,
+    server: Arc<Server>,
+}
+
+impl Reader {
+    fn open(server: Arc<Server>, tenant: String) -> Result<Self, Error> {
+        let mut store = Store::open_existing(&server.settings.store_path)?;
+        store.set_tenant(&tenant);
+        Ok(Self { store, tenant, server })
+    }
+
+    /// The session's timeline, which `make` works out unless it is at hand.
+    pub fn timeline(
+        &self,
+        session: &SessionInfo,
+        make: impl FnOnce() -> Result<Timeline, Error>,
+    ) -> Result<Arc<Timeline>, Error> {
+        let cache = || self.server.readers.timelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((.., timeline)) =
+            cache().iter().find(|(tenant, cached, _)| *tenant == self.tenant && cached == session)
+        {
+            return Ok(timeline.clone());
+        }
+        let (timeline, mut cache) = (Arc::new(make()?), cache());
+        cache.push_front((self.tenant.clone(), session.clone(), timeline.clone()));
+        cache.truncate(CACHED_TIMELINES);
+        Ok(timeline)
+    }
+}
+
+/// An answer's bytes, which keep its turn until they are sent.
+struct Unsent(
+    Vec<u8>,
+    #[allow(dead_code, reason = "it is held to be dropped")] OwnedSemaphorePermit,
+);
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+async fn read(
+    State(server): Shared,
+    headers: &HeaderMap,
+    uri: &Uri,
+    work: impl Fn(&Reader) -> Result<Vec<u8>, Error> + Send + 'static,
+) -> Result<Bytes, Refusal> {
+    let tenant = server.settings.access.reader(headers, uri)?;
+    let turn = server.readers.turns(&tenant).views.acquire_owned().await;
+    let turn = turn.expect("it is never closed");
+    let outcome = tokio::task::spawn_blocking(move || {
+        let bytes = work(&Reader::open(server, tenant)?)?;
+        Ok::<_, Error>(Bytes::from_owner(Unsent(bytes, turn)))
+    });
+    Ok(outcome.await.map_err(|_| failure())??)
+}
+
+fn failure() -> Refusal {
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "reading failed")
+}
+
+pub async fn body(server: Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
+    let (session, id) = body_address(&uri)?;
+    bytes(server, &uri, &headers, session, id).await
+}
+
+async fn bytes(
+    State(server): Shared,
+    uri: &Uri,
+    headers: &HeaderMap,
+    session: String,
+    id: String,
+) -> Result<Response, Refusal> {
+    let tenant = server.settings.access.reader(headers, uri)?;
+    let turn = server.readers.turns(&tenant).downloads.acquire_owned().await;
+    let (send_len, len) = oneshot::channel();
+    let (mut sender, chunks) = Channel::<Bytes, Error>::new(1);
+    tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        // The status waits for the first chunk, so that damage to a small body is a clear error.
+        let mut send_len = Some(send_len);
+        let send = |len, chunk: Vec<u8>| {
+            if let Some(send_len) = send_len.take() {
+                send_len.send(Ok(len)).ok();
+            }
+            Handle::current().block_on(sender.send_data(chunk.into())).map_err(|_| Stop::ClientLeft)
+        };
+        match (stream(server, tenant, &session, &id, send), send_len) {
+            (Err(Stop::Failed(error)), Some(send_len)) => drop(send_len.send(Err(error))),
+            (Err(Stop::Failed(error)), None) => sender.abort(error),
+            _ => {}
+        }
+    });
+    let len = len.await.map_err(|_| failure())??;
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".into()),
+        (header::CONTENT_DISPOSITION, "attachment".into()),
+        (header::CONTENT_LENGTH, len.to_string()),
+    ];
+    Ok((headers, Body::new(chunks)).into_response())
+}
+
+/// Why a download ended early.
+enum Stop {
+    ClientLeft,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Gives `send` each chunk of a body, with the length of the whole.
+fn stream(
+    server: Arc<Server>,
+    tenant: String,
+    session: &str,
+    id: &str,
+    mut send: impl FnMut(usize, Vec<u8>) -> Result<(), Stop>,
+) -> Result<(), Stop> {
+    let mut store = Reader::open(server, tenant)?.store;
+    store.set_memory_budget(DOWNLOAD_BUDGET);
+    let mut session = store.session(session)?;
+    match traced::find(&mut session, id)? {
+        Found::Body(body) => session.stream(&body, |chunk| send(body.len, chunk)),
+        Found::Part(bytes) => send(bytes.len(), bytes),
+    }
+}
+
+pub fn page_routes() -> Router<Arc<Server>> {
+    let file = |media_type: &'static str, text: &'static str| {
+        get(async move || ([(header::CONTENT_TYPE, media_type)], text))
+    };
+    let script = |text| file("text/javascript; charset=utf-8", text);
+    // Names go in the query here, since a browser would tidy a path such as `demo/../x`.
+    let download =
+        async |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
+            bytes(server, &uri, &headers, params.session(), params.id()).await
+        };
+    Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("../page/index.html")))
+        .route(
+            "/page/style.css",
+            file("text/css; charset=utf-8", include_str!("../page/style.css")),
+        )
+        .route("/page/icon.svg", file("image/svg+xml", include_str!("../page/icon.svg")))
+        .route("/page/app.mjs", script(include_str!("../page/app.mjs")))
+        .route("/page/common.mjs", script(include_str!("../page/common.mjs")))
+        .route("/page/sessions.mjs", script(include_str!("../page/sessions.mjs")))
+        .route("/page/timeline.mjs", script(include_str!("../page/timeline.mjs")))
+        .route("/page/call.mjs", script(include_str!("../page/call.mjs")))
+        .route("/view/sessions", view(views::sessions))
+        .route("/view/timeline", view(views::timeline))
+        .route("/view/call", view(views::call))
+        .route("/view/diff", view(views::diff))
+        .route("/view/bytes", get(download))
+}
+
+fn view(
+    make: fn(&Reader, &Params) -> Result<serde_json::Value, Error>,
+) -> MethodRouter<Arc<Server>> {
+    get(async move |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
+        let json = read(server, &headers, &uri, move |reader| {
+            make(reader, &params).map(|view| view.to_string().into())
+        })
+        .await;
+        json.map(|json| ([(header::CONTENT_TYPE, "application/json")], json))
+    })
+}
