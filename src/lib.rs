@@ -1,18 +1,20 @@
-//! The `bodycut` command: log readers, HTTP, the page and terminal output.
+//! The `bodycut` command: arguments and printing.
 //!
 //! This library exists for the binary and its tests. Programs that embed bodycut use
-//! `bodycut-store`.
+//! `bodycut-store`, `bodycut-calls` or `bodycut-server`.
 
 mod commands;
+mod output;
+mod table;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use bodycut_calls::output;
 use clap::Parser;
 
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
+    output::log_to_stderr();
     match commands::Cli::parse().run() {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,

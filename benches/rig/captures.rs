@@ -22,18 +22,10 @@ impl Capture {
 
     /// Each `NAME.jsonl.zst` in `folder`, and each folder of `NNN.json` and `NNN.body` files.
     pub fn all_in(folder: &Path) -> Vec<Self> {
-        let json =
-            |path: &Path| serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap();
         let captures = sorted(folder).into_iter().filter_map(|path| {
             let file_name = path.file_name()?.to_str()?;
             let (name, requests, expect): (_, Vec<_>, _) = if path.is_dir() {
-                let bodies = sorted(&path)
-                    .into_iter()
-                    .filter(|file| file.extension().is_some_and(|extension| extension == "body"));
-                let requests = bodies.map(|body| {
-                    request(&json(&body.with_extension("json")), std::fs::read(body).unwrap())
-                });
-                (file_name, requests.collect(), path.join("expect.json"))
+                (file_name, Self::requests_in(&path), path.join("expect.json"))
             } else {
                 let name = file_name.strip_suffix(".jsonl.zst")?;
                 let text = zstd::decode_all(std::fs::File::open(&path).unwrap()).unwrap();
@@ -59,6 +51,20 @@ impl Capture {
         });
         captures.collect()
     }
+
+    /// The requests in a folder of `NNN.json` and `NNN.body` files.
+    pub fn requests_in(folder: &Path) -> Vec<Request> {
+        let mut bodies = sorted(folder);
+        bodies.retain(|file| file.extension().is_some_and(|extension| extension == "body"));
+        let read = |body: &std::path::PathBuf| {
+            request(&json(&body.with_extension("json")), std::fs::read(body).unwrap())
+        };
+        bodies.iter().map(read).collect()
+    }
+}
+
+pub fn json(path: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
 fn sorted(folder: &Path) -> Vec<std::path::PathBuf> {

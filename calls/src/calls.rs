@@ -1,237 +1,269 @@
-//! A session as model calls, whether it was traced or cut from a log.
+//! One session as model calls.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use crate::langsmith::Usage;
-use bodycut_prompt::Json;
-use bodycut_prompt::history::Bodies;
-use bodycut_prompt::prompt::{self, Parser, Prompt, Text};
-use bodycut_store::{BodyError, BodyInfo, Error, Result, Session};
-use serde::Serialize;
+use bodycut_prompt::history::{Bodies, Request};
+use bodycut_prompt::{Outline, Parser, Prompt, Response};
+use bodycut_store::{BodyError, BodyInfo, BodyKey, Session, SessionInfo};
 
-pub use crate::timeline::Row;
+use crate::parts::stand_in_len;
+use crate::reader::Reader;
+use crate::source::{self, Entry, Present, Source};
+use crate::{Call, Error, Outcome, Part, Result, Status, View, log};
 
-use crate::langsmith::{self, TracedCall};
-use crate::output::{self, spell_name};
+/// The parser forgets what it has read after so many calls, which bounds its memory.
+const CALLS_PER_PARSER: usize = 32_768;
 
-pub struct Conversation<'a> {
-    pub session: Session<'a>,
-    /// In the order they were made.
-    pub calls: Vec<Call>,
-    /// The bodies that were put or cut into a traced session.
-    pub others: Vec<BodyInfo>,
-    /// The bodies that could not be read so far.
-    pub damage: Vec<BodyError>,
-    /// The first error that was no body's own fault.
-    pub(crate) failure: Option<Error>,
-    spans: Vec<Range<usize>>,
+/// A session's calls, in the order they were made. Methods name one by its index, from 0.
+///
+/// A body that cannot be read costs only itself, and is noted in [`damage`](Self::damage).
+pub struct Calls<'a> {
+    pub(crate) reader: Reader<'a>,
+    pub(crate) entries: Vec<Entry>,
+    /// The source that wrote last, unless that was a log.
+    latest: Option<&'static dyn Source>,
+    is_log: bool,
+    /// The bodies that are no part of a call or of a trace.
+    pub(crate) strays: Vec<BodyKey>,
+    parser: Parser,
+    parsed: usize,
 }
 
-pub struct Call {
-    /// The run's id, or in a log the request's.
-    pub id: String,
-    pub request: Option<BodyInfo>,
-    pub response: Option<BodyInfo>,
-    pub traced: Option<TracedCall>,
-}
-
-/// A call as reports show it.
-#[derive(Serialize)]
-pub struct Facts {
-    pub call: String,
-    pub request_bytes: Option<u64>,
-    pub response_bytes: Option<u64>,
-    #[serde(flatten)]
-    pub run: Option<RunFacts>,
-}
-
-#[derive(Serialize)]
-pub struct RunFacts {
-    pub started: Option<String>,
-    pub ended: Option<String>,
-    pub model: String,
-    #[serde(flatten)]
-    pub usage: Usage,
-    pub status: &'static str,
-    pub trace_id: String,
-    pub tool_run_id: Option<String>,
-    pub tool: Option<String>,
-    /// Whose bytes the bodies are.
-    view: &'static str,
-}
-
-impl Call {
-    pub fn facts(&self) -> Facts {
-        let len = |body: &Option<BodyInfo>, nth: usize| {
-            body.as_ref()
-                .map(|body| body.len as u64)
-                .or(self.traced.as_ref().and_then(|traced| traced.sizes[nth]))
-        };
-        let run = self.traced.as_ref().map(|TracedCall { run, tool, .. }| RunFacts {
-            started: run.start.map(output::precise_time),
-            ended: run.end.map(output::precise_time),
-            model: run.model.clone(),
-            usage: run.usage,
-            status: run.status(),
-            trace_id: run.trace.clone(),
-            tool_run_id: tool.as_ref().map(|tool| tool.id.clone()),
-            tool: tool.as_ref().map(|tool| tool.name.clone()),
-            view: "framework",
-        });
-        Facts {
-            call: spell_name(&self.id),
-            request_bytes: len(&self.request, 0),
-            response_bytes: len(&self.response, 1),
-            run,
-        }
-    }
-}
-
-impl<'a> Conversation<'a> {
+impl<'a> Calls<'a> {
+    /// Finds the session's calls. What their bodies say is read only when it is asked for.
     pub fn open(mut session: Session<'a>) -> Result<Self> {
-        let mut damage = Vec::new();
-        let mut others = session.bodies()?;
-        let calls = if session.info().is_traced {
-            langsmith::calls(&mut session, &others, &mut damage)?
+        let present = source::present(&mut session)?;
+        let mut reader = Reader::new(session);
+        let mut groups = Vec::new();
+        let mut pairing = log::Pairing::default();
+        if present.is_empty() {
+            // A log may be too long to list in memory.
+            for pool in 0..reader.session.pool_count() {
+                for body in reader.session.bodies_in(pool)? {
+                    pairing.add(&mut reader, &body);
+                }
+            }
         } else {
-            logged_calls(std::mem::take(&mut others))
-        };
-        let ids = calls.iter().filter(|_| !others.is_empty()).map(|call| &*call.id).collect();
-        others.retain(|body| langsmith::is_plain(body, &ids));
-        let mut failure = None;
-        set_aside(session.check_records(), &mut damage, &mut failure);
-        failure.map_or(
-            Ok(Self { session, calls, others, damage, failure: None, spans: Vec::new() }),
-            Err,
-        )
+            let mut bodies = reader.session.bodies()?;
+            for Present { source, bodies: range } in &present {
+                groups.push((*range, Some(*source), source.calls(&mut reader, &mut bodies)?));
+            }
+            bodies.iter().for_each(|body| pairing.add(&mut reader, body));
+        }
+        let (logged, strays) = pairing.finish();
+        let key = |entry: Option<&Entry>| entry.and_then(|entry| entry.request.or(entry.response));
+        if let (Some(first), Some(last)) = (key(logged.first()), key(logged.last())) {
+            groups.push(([first, last], None, logged));
+        }
+        let latest =
+            groups.iter().max_by_key(|([_, last], ..)| *last).and_then(|(_, source, _)| *source);
+        groups.sort_by_key(|([first, _], ..)| *first);
+        let mut groups = groups.into_iter().map(|(.., entries)| entries);
+        let mut entries = groups.next().unwrap_or_default();
+        entries.extend(groups.flatten());
+        let records = reader.session.check_records();
+        reader.set_aside(records);
+        reader.check()?;
+        let is_log = present.is_empty();
+        Ok(Self { reader, entries, latest, is_log, strays, parser: Parser::default(), parsed: 0 })
     }
 
-    /// Says on stderr what was damaged, and returns whether all was well.
-    pub fn report_damage(&self) -> bool {
-        self.damage.iter().for_each(output::say);
-        self.damage.is_empty()
+    /// The session's name and sizes.
+    pub fn info(&self) -> &SessionInfo {
+        self.reader.session.info()
     }
 
-    /// The number of the call with this id, or with this request.
-    pub fn find(&self, id: &str) -> Result<usize> {
-        let position = |id| self.calls.iter().position(|call| call.id == id);
-        position(id)
-            .or_else(|| position(id.strip_suffix(":request")?))
-            .ok_or_else(|| BodyError::NotFound { id: id.into() }.into())
+    /// The session's bodies as they are stored.
+    pub fn session(&mut self) -> &mut Session<'a> {
+        &mut self.reader.session
     }
 
-    /// The call's prompt with its tools and parameters. `None` if it was not kept or its shape is
-    /// not known.
-    pub fn prompt(&mut self, parser: &mut Parser, call: usize) -> Result<Option<Prompt>> {
-        let Call { request: Some(request), traced, .. } = &self.calls[call] else {
-            return Ok(None);
-        };
-        let arrivals = traced
-            .as_ref()
-            .map(|traced| traced.arrivals(&mut self.session))
-            .transpose()?
-            .unwrap_or_default();
-        let invocation = arrivals.iter().fold(Json::default(), |found, arrival| {
-            found.or(arrival.part("extra").get("invocation_params"))
+    /// How many calls there are.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether all of the session was cut from logs, or put there body by body.
+    pub fn is_log(&self) -> bool {
+        self.is_log
+    }
+
+    /// Whether any of it is a framework's view.
+    pub fn is_traced(&self) -> bool {
+        let mut known = self.entries.iter().filter_map(|entry| entry.known.as_ref());
+        known.any(|known| known.call.view == View::Framework) || self.is_empty() && !self.is_log()
+    }
+
+    /// The bodies that could not be read so far.
+    pub fn damage(&self) -> &[BodyError] {
+        &self.reader.damage
+    }
+
+    /// The call that has this id, or else this number, or else the only id that starts so.
+    pub fn find(&mut self, name: &str) -> Result<usize> {
+        let whole = name.strip_suffix(":request").unwrap_or(name);
+        let mut starting = Vec::new();
+        for index in 0..self.len() {
+            let id = self.id(index);
+            if id == name || id == whole {
+                return Ok(index);
+            } else if id.starts_with(whole) && starting.len() < 2 {
+                starting.push(index);
+            }
+        }
+        self.reader.check()?;
+        let number = whole.parse::<usize>().ok().filter(|number| number.to_string() == whole);
+        match (number, &starting[..]) {
+            (Some(number), _) if (1..=self.len()).contains(&number) => Ok(number - 1),
+            (_, [only]) => Ok(*only),
+            (_, []) => Err(Error::NoCall(name.into())),
+            _ => Err(Error::Ambiguous(name.into())),
+        }
+    }
+
+    /// A call's id.
+    pub fn id(&mut self, index: usize) -> String {
+        let entry = &self.entries[index];
+        if let Some(known) = &entry.known {
+            return known.call.id.clone();
+        }
+        let body = entry.request.or(entry.response).and_then(|key| self.reader.body(key));
+        body.map(|body| log::call_id(&body).into()).unwrap_or_default()
+    }
+
+    /// All that is known of a call.
+    pub fn get(&mut self, index: usize) -> Result<Call> {
+        let is_named =
+            self.entries[index].known.as_ref().is_some_and(|known| !known.call.model.is_empty());
+        let outline = if is_named { None } else { self.outline(index) };
+        let call = self.describe(index, outline);
+        self.reader.check()?;
+        Ok(call)
+    }
+
+    /// A call's request. `None` if that was not kept, or its shape is not known. Any two that
+    /// come from one `parser` can be compared.
+    pub fn prompt(&mut self, index: usize, parser: &mut Parser) -> Result<Option<Prompt<'static>>> {
+        let entry = &self.entries[index];
+        let Some(key) = entry.request else { return Ok(None) };
+        let session = &mut self.reader.session;
+        let body = session.body(key)?;
+        let mut bytes = Vec::new();
+        session.read(&body, &mut bytes)?;
+        Ok(parser.prompt(bytes, entry.known.as_ref().and_then(|known| known.framework.as_ref())))
+    }
+
+    /// A call's response, also if that lies beside its request in one line of a log.
+    pub fn answer(&mut self, index: usize) -> Result<Option<Response>> {
+        let outline = self.outline(index);
+        let response = self.any_response(index, outline);
+        self.reader.check()?;
+        Ok(response)
+    }
+
+    /// How the session's latest work went: a trace's latest top-level run, or else the last call.
+    pub fn outcome(&mut self) -> Result<Outcome> {
+        if let Some(source) = self.latest
+            && let Some(outcome) = source.outcome(&mut self.reader)?
+        {
+            self.reader.check()?;
+            return Ok(outcome);
+        }
+        let Some(last) = self.len().checked_sub(1) else { return Ok(Outcome::Ok) };
+        Ok(Outcome::of_call(&self.get(last)?))
+    }
+
+    /// The stored bodies of a call: its request, and its response.
+    pub fn bodies(&mut self, index: usize) -> Result<[Option<BodyInfo>; 2]> {
+        let Entry { request, response, .. } = self.entries[index];
+        let mut body =
+            |key: Option<BodyKey>| key.map(|key| self.reader.session.body(key)).transpose();
+        Ok([body(request)?, body(response)?])
+    }
+
+    fn outline(&mut self, index: usize) -> Option<Rc<Outline>> {
+        self.parsed += 1;
+        if self.parsed.is_multiple_of(CALLS_PER_PARSER) {
+            self.parser = Parser::default();
+        }
+        let request = request_of(&mut self.reader, &self.entries[index])?;
+        self.parser.outline(request.text, request.framework).map(Rc::new)
+    }
+
+    fn any_response(&mut self, index: usize, outline: Option<Rc<Outline>>) -> Option<Response> {
+        if self.entries[index].response.is_some() {
+            return self.response(index);
+        }
+        let calls = RefCell::new(self);
+        let prompt = Prompt::new(outline?, |range| {
+            let mut calls = calls.borrow_mut();
+            calls.request(index).map(|request| request.text.slice(range)).unwrap_or_default()
         });
-        let pool = self.session.locate(request, &mut self.spans)?;
-        Ok(Prompt::new(parser, Text::pooled(request.pool, pool, &self.spans), invocation).ok())
+        prompt.response()
     }
 
-    /// The call's response, and the id of the body that it is or is in.
-    pub fn answer(&mut self, call: usize) -> Result<Option<(String, Vec<u8>)>> {
-        let Call { request, response, traced, .. } = &self.calls[call];
-        let mut read = |body: &BodyInfo| {
-            let mut bytes = Vec::new();
-            self.session.read(body, &mut bytes).map(|()| (body.id.clone(), bytes))
+    /// What the call's source knows, with the rest from its bodies.
+    pub(crate) fn describe(&mut self, index: usize, outline: Option<Rc<Outline>>) -> Call {
+        let entry = &self.entries[index];
+        let request = entry.request.and_then(|key| self.reader.body(key));
+        let response = entry.response.and_then(|key| self.reader.body(key));
+        let mut call = match &entry.known {
+            Some(known) => known.call.clone(),
+            None => log::call(request.as_ref(), response.as_ref()),
         };
-        if response.is_some() || traced.is_some() {
-            return response.as_ref().map(read).transpose();
+        call.number = index + 1;
+        call.request = call.request.or_else(|| Some(self.part(request?)));
+        call.response = call.response.or_else(|| Some(self.part(response?)));
+        if let Some(outline) = outline.as_ref().filter(|_| call.model.is_empty()) {
+            call.model = outline.model().into();
         }
-        // A log may have it on the next line, or in the same one.
-        let next = self
-            .calls
-            .get(call + 1)
-            .and_then(|next| next.request.as_ref())
-            .filter(|next| next.len <= MAX_LOGGED_RESPONSE);
-        if let Some(next) =
-            next.map(&mut read).transpose()?.filter(|(_, bytes)| prompt::is_response(bytes))
-        {
-            return Ok(Some(next));
+        let Some(answer) = self.any_response(index, outline) else { return call };
+        call.usage = call.usage.or(answer.usage());
+        if call.model.is_empty() {
+            call.model = answer.model().unwrap_or_default();
         }
-        let own = request.as_ref().map(read).transpose()?;
-        Ok(own.and_then(|(id, line)| Some((id, prompt::wrapped_response(&line)?))))
+        if call.view == View::Wire && call.status != Status::Running {
+            call.error = answer.error().or(call.error);
+            call.status = if call.error.is_some() { Status::Error } else { Status::Ok };
+        }
+        call
     }
 
-    /// The text of a failed call's error.
-    pub fn error(&mut self, call: usize) -> Result<Option<String>> {
-        let Some(traced) = &self.calls[call].traced else { return Ok(None) };
-        Ok(traced
-            .arrivals(&mut self.session)?
-            .iter()
-            .map(|arrival| arrival.part("error").text())
-            .find(|error| !error.is_empty()))
+    fn part(&mut self, body: BodyInfo) -> Part {
+        match stand_in_len(&mut self.reader, &body) {
+            Some(len) => Part { len, id: None },
+            None => Part { len: body.len as u64, id: Some(body.id) },
+        }
     }
 }
 
-/// A longer line is taken for a request without being read.
-const MAX_LOGGED_RESPONSE: usize = 1 << 20;
+fn request_of<'r>(reader: &'r mut Reader, entry: &'r Entry) -> Option<Request<'r>> {
+    let body = reader.body(entry.request?)?;
+    let framework = entry.known.as_ref().and_then(|known| known.framework.as_ref());
+    Some(Request { text: reader.text(&body)?, framework })
+}
 
-/// A body labelled as a response goes with the request of the same call, or else the one before.
-fn logged_calls(bodies: Vec<BodyInfo>) -> Vec<Call> {
-    let (mut calls, mut by_call) = (Vec::<Call>::new(), HashMap::new());
-    for body in bodies {
-        let stem = body.id.rsplit_once(':').map(|(stem, _)| stem);
-        let call = Some(&*body.labels.keys.call)
-            .filter(|call| !call.is_empty())
-            .or(stem)
-            .map(str::to_owned);
-        if body.labels.role != "response" {
-            by_call.extend(call.map(|call| (call, calls.len())));
-            calls.push(Call {
-                id: body.id.clone(),
-                request: Some(body),
-                response: None,
-                traced: None,
-            });
-        } else if let Some(answered) =
-            call.and_then(|call| by_call.get(&call).copied()).or(calls.len().checked_sub(1))
-        {
-            calls[answered].response.get_or_insert(body);
+#[doc(hidden)]
+impl Bodies for Calls<'_> {
+    fn request(&mut self, call: usize) -> Option<Request<'_>> {
+        request_of(&mut self.reader, &self.entries[call])
+    }
+
+    fn response(&mut self, call: usize) -> Option<Response> {
+        let body = self.reader.body(self.entries[call].response?)?;
+        if stand_in_len(&mut self.reader, &body).is_some() {
+            return None;
         }
-    }
-    calls
-}
-
-/// Turns an error into nothing to read, and keeps it for later.
-fn set_aside<T>(
-    result: Result<T>,
-    damage: &mut Vec<BodyError>,
-    failure: &mut Option<Error>,
-) -> Option<T> {
-    match result {
-        Ok(value) => return Some(value),
-        Err(Error::Body(error)) if damage.last() != Some(&error) => damage.push(error),
-        Err(Error::Body(_)) => {}
-        Err(error) => _ = failure.get_or_insert(error),
-    }
-    None
-}
-
-impl Bodies for Conversation<'_> {
-    fn request(&mut self, call: usize) -> Option<Text<'_>> {
-        let request = self.calls[call].request.as_ref()?;
-        let pool = set_aside(
-            self.session.locate(request, &mut self.spans),
-            &mut self.damage,
-            &mut self.failure,
-        )?;
-        Some(Text::pooled(request.pool, pool, &self.spans))
-    }
-
-    fn response(&mut self, call: usize) -> Option<Vec<u8>> {
-        let answer = self.answer(call);
-        set_aside(answer, &mut self.damage, &mut self.failure)?.map(|(_, bytes)| bytes)
+        let bytes = self.reader.bytes(&body)?;
+        // A log's line may wrap the response.
+        let is_logged = self.entries[call].known.is_none();
+        let wrapped = if is_logged { Response::within(&bytes) } else { None };
+        Some(wrapped.unwrap_or_else(|| Response::new(bytes)))
     }
 }

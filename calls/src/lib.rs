@@ -1,9 +1,41 @@
-//! The model calls in a store.
-#![allow(missing_docs)]
+//! The model calls in a store, whatever recorded them.
+//!
+//! Each *source* has a module, which lands what arrives as it is and later reads that as [`Call`]s:
+//! [`log`] and [`langsmith`]. [`Calls`] has one session's, and [`list`] sums up every session.
+//!
+//! ```
+//! use bodycut_calls::Calls;
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("bodycut.db");
+//!
+//! let mut store = bodycut_store::Store::open(path)?;
+//! store.put("chat", "a:request", br#"{"model":"m","messages":[{"role":"user","content":"Hi"}]}"#)?;
+//! store.put("chat", "a:response", br#"{"choices":[],"usage":{"prompt_tokens":9}}"#)?;
+//! let mut calls = Calls::open(store.session("chat")?)?;
+//! let call = calls.get(0)?;
+//! assert_eq!((&*call.id, &*call.model, call.usage.input_tokens), ("a", "m", Some(9)));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-pub mod calls;
+mod call;
+mod calls;
+pub mod encoding;
+mod error;
+mod landing;
 pub mod langsmith;
+mod listing;
 pub mod log;
-pub mod output;
+pub mod names;
+mod parts;
+mod reader;
 pub mod sd;
+mod source;
+pub mod time;
 mod timeline;
+
+pub use call::{Call, Failure, Outcome, Part, Side, Status, Tool, View};
+pub use calls::Calls;
+pub use error::{Error, Result};
+pub use listing::{Listed, Overview, list};
+pub use parts::{Content, find_part, for_each_body, for_each_part, stand_in};
+pub use timeline::{PART_CALLS, Row, Timeline};

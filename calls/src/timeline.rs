@@ -1,147 +1,249 @@
 //! A session's calls by stream, with nested agents and side calls under the call before them.
 
-use std::collections::HashMap;
+use std::rc::Rc;
 
-use bodycut_prompt::history::{Counts, Relation, Step, Timing, of_log, of_trace};
-use bodycut_store::Result;
+use bodycut_prompt::history::{Counts, History, Relation, Step, Timing};
+use bodycut_prompt::{Cache, Outline};
+use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::calls::{Call, Conversation, Facts};
-use crate::output::spell_name;
+use crate::names::escape;
+use crate::{Call, Calls, Result, Side};
 
-/// One line of `history`.
-#[derive(Serialize)]
+/// A timeline comes in parts of this many calls, which bounds its memory.
+pub const PART_CALLS: usize = 32_768;
+
+/// One call, and how it came from an earlier one. Ids are [escaped](escape).
+#[derive(Clone, Debug, Serialize)]
 pub struct Row {
+    /// The call.
     #[serde(flatten)]
-    pub facts: Facts,
-    /// Its place among the session's calls in time, from 1.
-    pub number: usize,
+    pub call: Call,
+    /// The name of its stream.
     pub stream: String,
-    /// How many streams it is nested in.
+    /// How many streams that is nested in.
     pub depth: usize,
+    /// What became of the history.
     pub relation: Relation,
+    /// The id of the call that it is compared with.
     pub previous: Option<String>,
+    /// What became of that call's messages.
     #[serde(flatten)]
     pub counts: Counts,
+    /// What became of the provider's cache.
+    #[serde(flatten)]
+    pub cache: Cache,
+    /// The id of the call that wrote its summary.
     pub summary_by: Option<String>,
 }
 
-/// The calls of one stream.
-#[derive(Default)]
+/// Gives a session's rows, a part at a time. Within a part they are in the order of their streams.
+pub struct Timeline<'c, 'a> {
+    calls: &'c mut Calls<'a>,
+    history: History,
+    next: usize,
+    /// The names of the last part's streams, by their first calls.
+    names: HashMap<usize, String>,
+}
+
+/// The calls of one stream within a part, as indexes of the part.
 struct Stream {
-    name: String,
+    first_call: usize,
     steps: Vec<usize>,
 }
 
-impl Conversation<'_> {
-    /// Every call, in the order that `history` lists them.
-    pub fn timeline(&mut self) -> Result<Vec<Row>> {
-        let steps = self.steps()?;
-        let (streams, nested) = self.streams(&steps);
-        let id = |call: usize| spell_name(&self.calls[call].id);
-        let mut rows = Vec::with_capacity(steps.len());
-        // What is still to be listed, last first: a stream, how far it has got, and its depth.
-        let top_level = nested.get(&None).into_iter().flatten().rev();
-        let mut pending: Vec<_> = top_level.map(|&stream| (stream, 0, 0)).collect();
-        while let Some((stream, position, depth)) = pending.pop() {
-            let Some(&index) = streams[stream].steps.get(position) else { continue };
-            let Step { call, previous, relation, counts, summary_by, .. } = steps[index];
-            let (facts, name) = (self.calls[call].facts(), streams[stream].name.clone());
-            rows.push(Row {
-                facts,
-                number: index + 1,
-                stream: name,
-                depth,
-                relation,
-                previous: previous.map(id),
-                counts,
-                summary_by: summary_by.map(id),
-            });
-            pending.push((stream, position + 1, depth));
-            pending.extend(
-                nested
-                    .get(&Some(index))
-                    .into_iter()
-                    .flatten()
-                    .rev()
-                    .map(|&inner| (inner, 0, depth + 1)),
-            );
-        }
-        Ok(rows)
+impl<'a> Calls<'a> {
+    /// Every call with its relation to an earlier one.
+    pub fn timeline(&mut self) -> Timeline<'_, 'a> {
+        Timeline { calls: self, history: History::default(), next: 0, names: HashMap::default() }
     }
 
-    fn steps(&mut self) -> Result<Vec<Step>> {
-        let steps = if self.session.info().is_traced {
-            let runs: Vec<_> = self
-                .calls
-                .iter()
-                .filter_map(|call| Some((scope(call), call.traced.as_ref()?.run.clone())))
-                .collect();
-            let timings = runs.iter().map(|(scope, run)| Timing {
-                scope,
-                trace: &run.trace,
-                start: run.start.or(run.end).unwrap_or(0),
-                end: run.end,
-            });
-            of_trace(&timings.collect::<Vec<_>>(), self)
-        } else {
-            of_log(self.calls.len(), self)
+    /// One call's place in the [`timeline`](Self::timeline), apart from its stream.
+    pub fn step(&mut self, index: usize) -> Result<Step> {
+        let mut timeline = self.timeline();
+        for _ in 0..index / PART_CALLS {
+            timeline.skip_part()?;
+        }
+        while timeline.next <= index {
+            timeline.add();
+        }
+        let step = timeline.history.take_steps().pop().expect("a call was added");
+        self.reader.check()?;
+        Ok(step)
+    }
+}
+
+impl Timeline<'_, '_> {
+    /// The next rows. There are none at the end.
+    pub fn next_part(&mut self) -> Result<Vec<Row>> {
+        let start = self.next;
+        let mut calls = Vec::new();
+        for index in start..self.part_end() {
+            let outline = self.add();
+            calls.push(self.calls.describe(index, outline));
+        }
+        let steps = self.history.take_steps();
+        let streams = streams(&steps);
+        let names = self.name_streams(&streams);
+        let order = nest(&streams, &calls);
+        let mut rows = Vec::with_capacity(calls.len());
+        for (call, step) in calls.into_iter().zip(steps) {
+            let mut cache = step.cache;
+            if call.request.as_ref().is_none_or(|request| request.id.is_none()) {
+                cache = Cache::Unknown("its request was not kept".into());
+            }
+            rows.push(Some(Row {
+                call,
+                stream: names[&step.stream].clone(),
+                depth: 0,
+                relation: step.relation,
+                previous: step.previous.map(|index| escape(&self.calls.id(index))),
+                counts: step.counts,
+                cache,
+                summary_by: step.summary_by.map(|index| escape(&self.calls.id(index))),
+            }));
+        }
+        self.names = names;
+        self.calls.reader.check()?;
+        Ok(order
+            .into_iter()
+            .filter_map(|(at, depth)| Some(Row { depth, ..rows[at].take()? }))
+            .collect())
+    }
+
+    /// Passes over a part, in less time than its rows would take.
+    pub fn skip_part(&mut self) -> Result<()> {
+        for _ in self.next..self.part_end() {
+            self.add();
+        }
+        self.history.take_steps();
+        Ok(self.calls.reader.check()?)
+    }
+
+    fn part_end(&self) -> usize {
+        self.calls.len().min(self.next + PART_CALLS)
+    }
+
+    fn add(&mut self) -> Option<Rc<Outline>> {
+        let known = self.calls.entries[self.next].known.as_ref().filter(|known| known.is_timed);
+        let timed = known.map(|known| (scope(&known.call), known.call.clone()));
+        let timing = timed.as_ref().map(|(scope, call)| Timing {
+            scope,
+            trace: &call.trace,
+            start: call.started.or(call.ended).unwrap_or(0),
+            end: call.ended,
+        });
+        self.next += 1;
+        self.history.add(self.calls, timing)
+    }
+
+    /// A log's stream is named after its first call, and a trace's after its scope.
+    fn name_streams(&mut self, streams: &[Stream]) -> HashMap<usize, String> {
+        let timed = |first_call: usize| {
+            let known = self.calls.entries[first_call].known.as_ref()?;
+            known.is_timed.then_some(&known.call)
         };
-        self.failure.take().map_or(Ok(steps), Err)
+        let own = own_streams(streams, |stream| timed(stream.first_call).map(scope));
+        let mut names = HashMap::default();
+        for (number, stream) in streams.iter().enumerate() {
+            if let Some(name) = self.names.remove(&stream.first_call) {
+                names.insert(stream.first_call, name);
+            } else if let Some(call) = timed(stream.first_call) {
+                let is_own = own[&scope(call)] == number;
+                let name = if is_own { scope(call) } else { format!("side:{}", escape(&call.id)) };
+                names.insert(stream.first_call, name);
+            }
+        }
+        for stream in streams {
+            names
+                .entry(stream.first_call)
+                .or_insert_with(|| escape(&self.calls.id(stream.first_call)));
+        }
+        names
+    }
+}
+
+/// In the order of their first calls within the part.
+fn streams(steps: &[Step]) -> Vec<Stream> {
+    let mut streams = Vec::new();
+    let mut numbers = HashMap::default();
+    for (index, step) in steps.iter().enumerate() {
+        let number = *numbers.entry(step.stream).or_insert(streams.len());
+        if number == streams.len() {
+            streams.push(Stream { first_call: step.stream, steps: Vec::new() });
+        }
+        streams[number].steps.push(index);
+    }
+    streams
+}
+
+/// In each scope, the stream with the most calls is the agent's own.
+fn own_streams(
+    streams: &[Stream],
+    scope_of: impl Fn(&Stream) -> Option<String>,
+) -> HashMap<String, usize> {
+    let mut own = HashMap::default();
+    for (number, stream) in streams.iter().enumerate() {
+        let Some(scope) = scope_of(stream) else { continue };
+        let best = own.entry(scope).or_insert(number);
+        if stream.steps.len() > streams[*best].steps.len() {
+            *best = number;
+        }
+    }
+    own
+}
+
+/// The part's indexes in the order that they are listed, each with its depth.
+fn nest(streams: &[Stream], calls: &[Call]) -> Vec<(usize, usize)> {
+    let traced = |stream: &Stream| {
+        Some(&calls[stream.steps[0]]).filter(|call| call.view == crate::View::Framework)
+    };
+    let own = own_streams(streams, |stream| traced(stream).map(scope));
+    // For each step, the streams that are listed under it. `None` has the top level.
+    let mut nested = HashMap::<Option<usize>, Vec<usize>>::default();
+    for (number, stream) in streams.iter().enumerate() {
+        let outer_scope = traced(stream).and_then(|call| {
+            if own[&scope(call)] != number {
+                Some(scope(call))
+            } else if call.side.is_some() {
+                Some(tool_scope(call.parent.as_ref().map(|tool| &tool.id)))
+            } else {
+                call.parent.as_ref().map(|tool| tool_scope(tool.within.as_ref()))
+            }
+        });
+        // It hangs on an earlier step, so there can be no cycle.
+        let anchor = outer_scope.and_then(|scope| {
+            let steps = &streams[*own.get(&scope)?].steps;
+            steps[..steps.partition_point(|&step| step < stream.steps[0])].last().copied()
+        });
+        nested.entry(anchor).or_default().push(number);
     }
 
-    /// The streams, and for each step those that are listed under it. `None` has the top level.
-    fn streams(&self, steps: &[Step]) -> (Vec<Stream>, HashMap<Option<usize>, Vec<usize>>) {
-        let (mut streams, mut numbers) = (Vec::<Stream>::new(), HashMap::new());
-        for (index, step) in steps.iter().enumerate() {
-            let number = *numbers.entry(step.stream).or_insert(streams.len());
-            streams.resize_with(streams.len().max(number + 1), Stream::default);
-            streams[number].steps.push(index);
-        }
-        let first_call = |stream: &Stream| &self.calls[steps[stream.steps[0]].call];
-        // In each scope, the stream with the most calls is the agent's own.
-        let mut own: HashMap<String, usize> = HashMap::new();
-        for (number, stream) in streams.iter().enumerate() {
-            let best = own.entry(scope(first_call(stream))).or_insert(number);
-            *best = if stream.steps.len() > streams[*best].steps.len() { number } else { *best };
-        }
-        let (mut names, mut nested) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-        for (number, stream) in streams.iter().enumerate() {
-            let (call, first) = (first_call(stream), stream.steps[0]);
-            let (name, parent) = match &call.traced {
-                None => (spell_name(&call.id), None),
-                Some(_) if own[&scope(call)] != number => {
-                    (format!("side:{}", spell_name(&call.id)), Some(scope(call)))
-                }
-                Some(traced) if traced.run.is_summariser => {
-                    (scope(call), Some(tool_scope(traced.tool.as_ref().map(|tool| &tool.id))))
-                }
-                Some(traced) => {
-                    (scope(call), traced.tool.as_ref().map(|tool| tool_scope(tool.within.as_ref())))
-                }
-            };
-            // It hangs on an earlier step, so there can be no cycle.
-            let parent =
-                parent.and_then(|scope| own.get(&scope)).map(|&parent| &streams[parent].steps);
-            let anchor = parent.and_then(|steps| {
-                steps[..steps.partition_point(|&step| step < first)].last().copied()
-            });
-            nested.entry(anchor).or_default().push(number);
-            names.push(name);
-        }
-        streams.iter_mut().zip(names).for_each(|(stream, name)| stream.name = name);
-        (streams, nested)
+    // What is still to be listed, last first: the rest of a stream, and its depth.
+    let under = |anchor, depth: usize| {
+        let numbers = nested.get(&anchor).into_iter().flatten().rev();
+        numbers.map(move |&number| (&streams[number].steps[..], depth))
+    };
+    let mut pending: Vec<_> = under(None, 0).collect();
+    let mut order = Vec::with_capacity(calls.len());
+    while let Some((steps, depth)) = pending.pop() {
+        let Some((&index, rest)) = steps.split_first() else { continue };
+        order.push((index, depth));
+        pending.push((rest, depth));
+        pending.extend(under(Some(index), depth + 1));
     }
+    order
 }
 
 /// The name of the stream that the run tree puts a call in.
 fn scope(call: &Call) -> String {
-    match &call.traced {
-        Some(traced) if traced.run.is_summariser => format!("summariser:{}", spell_name(&call.id)),
-        traced => tool_scope(traced.as_ref().and_then(|traced| Some(&traced.tool.as_ref()?.id))),
+    match call.side {
+        Some(Side::Summariser) => format!("summariser:{}", escape(&call.id)),
+        Some(Side::Other) => format!("side:{}", escape(&call.id)),
+        None => tool_scope(call.parent.as_ref().map(|tool| &tool.id)),
     }
 }
 
 fn tool_scope(tool: Option<&String>) -> String {
-    tool.map_or("main".into(), |tool| format!("tool:{}", spell_name(tool)))
+    tool.map_or("main".into(), |tool| format!("tool:{}", escape(tool)))
 }

@@ -1,12 +1,13 @@
 //! What each fuzz target checks. `tests/fuzz_seeds.rs` replays the seed corpus through this file.
 
+use std::sync::Arc;
+
 use bodycut_calls::langsmith::Run;
 use bodycut_calls::langsmith::wire::{self, Arrival, Route};
 use bodycut_fast::pack::{Pack, Packer};
 use bodycut_fast::provider_body::Fast;
-use bodycut_prompt::diff::{Detail, Diff};
 use bodycut_prompt::history::Counts;
-use bodycut_prompt::prompt::{Parser, Prompt, Text, answer};
+use bodycut_prompt::{BodyKind, Cache, Detail, Diff, Framework, Parser, Prompt, Response, Text};
 use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Added, Body, Bytes, Cutter, Outcome, sd};
@@ -122,43 +123,60 @@ pub fn request_decoder(data: &[u8]) {
         for arrival in delivery.arrivals.into_iter().take(8) {
             let mut envelope = Vec::new();
             arrival.write_envelope(&mut envelope);
-            assert_eq!(
-                Arrival::from_envelope(arrival.op, &arrival.run, envelope.into()).unwrap().parts,
-                arrival.parts
-            );
+            let text = Text::whole(&envelope);
+            let opened =
+                Arrival::from_envelope(arrival.op, &arrival.run, text, envelope.len(), |_| true);
+            assert_eq!(opened.unwrap().parts, arrival.parts);
             let run = Run::of(&arrival);
             let shape = Run::of(&arrival.without_content());
             assert_eq!(
                 (run.status(), run.start, &run.thread, &run.run_type),
                 (shape.status(), shape.start, &shape.thread, &shape.run_type)
             );
-            answer(arrival.part("outputs").bytes());
+            read_response(&Response::new(arrival.part("outputs").bytes().into()));
+            let parameters = arrival.part("extra").bytes().into();
+            let framework = Arc::new(Framework { parameters, ..Framework::default() });
 
             // A body in pieces reads as it does whole, also when it has been seen before.
             let inputs = arrival.part("inputs").bytes();
-            let (pool, spans) =
-                (prompts.len(), [0..inputs.len() / 3, inputs.len() / 3..inputs.len()]);
-            let whole = parser.outline(Text::whole(inputs)).map(|outline| outline.ids);
-            let pieces = Text::pooled(pool, inputs, &spans);
-            assert_eq!(parser.outline(pieces).map(|outline| outline.ids), whole);
-            let prompt = Prompt::new(&mut parser, pieces, arrival.part("extra")).ok();
-            assert_eq!(prompt.as_ref().map(|prompt| &prompt.outline.ids), whole.as_ref().ok());
-            prompts.push(prompt);
+            let whole = parser.prompt(inputs.into(), Some(&framework));
+            let spans = [0..inputs.len() / 3, inputs.len() / 3..inputs.len()];
+            let pieces = Text::pooled(prompts.len(), inputs, &spans);
+            for _ in 0..2 {
+                let outline = parser.outline(pieces, Some(&framework));
+                assert_eq!(outline.is_some(), whole.is_some());
+                if let (Some(outline), Some(whole)) = (outline, &whole) {
+                    let again = Prompt::new(outline.into(), |range| pieces.slice(range));
+                    assert_eq!(again.len(), whole.len());
+                    whole.response().iter().for_each(read_response);
+                }
+            }
+            BodyKind::of(pieces);
+            prompts.push(whole);
         }
     }
     let prompts: Vec<_> = prompts.iter().flatten().collect();
     for (before, after) in prompts.iter().zip(prompts.iter().skip(1)) {
         let diff = Diff::new(before, after, Detail::Brief);
         let Counts { kept, dropped, changed, added } = diff.counts();
-        assert_eq!(
-            [kept + changed + dropped, kept + changed + added],
-            [before.outline.ids.len(), after.outline.ids.len()]
-        );
-        assert_eq!(diff.changes().count(), diff.change_count());
-        assert!(
-            diff.cache_break().is_some()
-                || dropped + changed == 0
-                || after.outline.ids.starts_with(&before.outline.ids)
-        );
+        assert_eq!(kept + changed + added, after.len());
+        assert!(kept + changed + dropped == before.len() || after.is_partial());
+        assert_eq!(diff.changes(0).count(), diff.change_count());
+        assert!(Cache::between(before, after) != Cache::Holds || before.len() <= after.len());
     }
+}
+
+fn read_response(response: &Response) {
+    response
+        .messages()
+        .iter()
+        .flat_map(|message| &message.blocks)
+        .for_each(|block| _ = block.shown());
+    let _ = (
+        response.id(),
+        response.model(),
+        response.usage(),
+        response.finish_reason(),
+        response.error(),
+    );
 }

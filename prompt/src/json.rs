@@ -5,8 +5,41 @@
 
 use std::fmt::Write as _;
 
-/// Below this depth, [`Json::canonical`] leaves values as they were written.
-const CANONICAL_DEPTH: usize = 64;
+use serde::de::IgnoredAny;
+
+use crate::ignored::is_one_of;
+
+/// Below this depth, values are left as they were written.
+const RESPELLED_DEPTH: usize = 64;
+
+/// Members that providers put into the prompt with their keys in the order given.
+const ORDERED: [&str; 16] = [
+    "parameters",
+    "parameters_json_schema",
+    "properties",
+    "schema",
+    "input_schema",
+    "output_schema",
+    "response_schema",
+    "response_json_schema",
+    "input_examples",
+    "input",
+    "args",
+    "arguments",
+    "output",
+    "response",
+    "json",
+    "value",
+];
+
+/// The order in which an object's keys are written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeyOrder {
+    Kept,
+    Sorted,
+    /// Sorted, except within schemas, arguments and results.
+    AsProvidersSee,
+}
 
 /// The bytes of one value. Whatever is missing or malformed reads as nothing.
 ///
@@ -45,9 +78,32 @@ impl<'a> Json<'a> {
         self.0.starts_with(b"[")
     }
 
+    /// Whether it starts as a string.
+    pub fn is_string(self) -> bool {
+        self.0.starts_with(b"\"")
+    }
+
+    /// Whether it is `true`.
+    pub fn is_true(self) -> bool {
+        self.0 == b"true"
+    }
+
+    /// Whether it is null, `""`, `[]` or `{}`.
+    pub fn is_empty(self) -> bool {
+        match self.0 {
+            [b'[', inner @ .., b']'] | [b'{', inner @ .., b'}'] => inner.trim_ascii().is_empty(),
+            other => self.is_null() || other == b"\"\"",
+        }
+    }
+
     /// Whether it is one value whose brackets and quotes all close.
     pub fn is_whole(self) -> bool {
         Extent::default().feed(self.0) == Some(self.0.len())
+    }
+
+    /// Whether it is one value by JSON's grammar.
+    pub fn is_valid(self) -> bool {
+        serde_json::from_slice::<IgnoredAny>(self.0).is_ok()
     }
 
     /// An object's keys and values, up to any fault.
@@ -101,17 +157,27 @@ impl<'a> Json<'a> {
         matches!(self.0, [b'"', inner @ .., b'"'] if inner == text.as_bytes())
     }
 
-    /// A string's text. Bytes that are not UTF-8, as those of a lone surrogate, are spelled `\xNN`.
+    /// The bytes that a string stands for. A lone surrogate is three bytes that are not UTF-8.
+    pub fn unquoted(self) -> Option<Vec<u8>> {
+        let [b'"', inner @ .., b'"'] = self.0 else { return None };
+        if memchr::memchr(b'\\', inner).is_none() {
+            return Some(inner.into());
+        }
+        serde_json::from_slice::<serde_bytes::ByteBuf>(self.0).ok().map(|bytes| bytes.into_vec())
+    }
+
+    /// A string's text. A lone surrogate is spelled `\uXXXX`, and a byte that is not UTF-8 `\xNN`.
     pub fn string(self) -> Option<String> {
-        self.0.starts_with(b"\"").then_some(())?;
-        let bytes = serde_json::from_slice::<serde_bytes::ByteBuf>(self.0).ok()?.into_vec();
+        let bytes = self.unquoted()?;
         Some(String::from_utf8(bytes).unwrap_or_else(|error| escaped(error.as_bytes())))
     }
 
     /// A string's text, or any other value as it was written. Empty for null.
     pub fn text(self) -> String {
-        self.string()
-            .unwrap_or_else(|| if self.is_null() { String::new() } else { escaped(self.0) })
+        if self.is_null() {
+            return String::new();
+        }
+        self.string().unwrap_or_else(|| escaped(self.0))
     }
 
     /// A whole number.
@@ -119,101 +185,162 @@ impl<'a> Json<'a> {
         str::from_utf8(self.0).ok()?.parse().ok()
     }
 
-    /// One spelling for values that mean the same: keys sorted, one way of escaping, no spaces and no
-    /// cache markers. Numbers stay as they were written.
-    pub fn canonical(self) -> String {
-        let mut out = String::new();
-        self.write(&mut out, 0, false);
-        out
-    }
-
-    /// [`canonical`](Self::canonical), on indented lines.
+    /// The value on indented lines. What is not valid JSON stays as it was written.
     pub fn pretty(self) -> String {
-        let mut out = String::new();
-        self.write(&mut out, 0, true);
-        out
+        self.respell(KeyOrder::Kept, true)
     }
 
-    /// An object's members by their decoded keys, less any cache marker.
-    pub(crate) fn sorted_members(self) -> Vec<(String, Self)> {
-        let mut members: Vec<_> = self
-            .members()
-            .filter(|(key, _)| !key.is("cache_control"))
-            .map(|(key, value)| (key.text(), value))
-            .collect();
-        members.sort_by(|a, b| a.0.cmp(&b.0));
-        members
+    /// The value with no spaces and one way of escaping. Numbers stay as they were written, and so
+    /// does all of a value that is not valid JSON.
+    pub(crate) fn compact(self, order: KeyOrder) -> String {
+        self.respell(order, false)
     }
 
-    fn write(self, out: &mut String, depth: usize, is_pretty: bool) {
-        let (items, brackets): (Vec<_>, _) = match self.0.first() {
-            Some(b'{') if depth < CANONICAL_DEPTH => (
-                self.sorted_members().into_iter().map(|(key, value)| (Some(key), value)).collect(),
-                ['{', '}'],
-            ),
-            Some(b'[') if depth < CANONICAL_DEPTH => {
-                (self.elements().map(|value| (None, value)).collect(), ['[', ']'])
-            }
-            _ => {
-                return out.push_str(
-                    &self.string().map_or_else(|| escaped(self.0), |text| quoted(&text)),
-                );
-            }
-        };
-        let new_line = |out: &mut String, depth: usize| {
-            out.extend(is_pretty.then(|| format!("\n{}", "  ".repeat(depth))))
-        };
-        out.push(brackets[0]);
-        for (index, (key, value)) in items.iter().enumerate() {
-            out.extend((index > 0).then_some(','));
-            new_line(out, depth + 1);
-            out.extend(key.as_deref().map(|key| quoted(key) + if is_pretty { ": " } else { ":" }));
-            value.write(out, depth + 1, is_pretty);
+    fn respell(self, order: KeyOrder, is_pretty: bool) -> String {
+        if !self.is_valid() {
+            return escaped(self.0);
         }
-        if !items.is_empty() {
-            new_line(out, depth);
-        }
-        out.push(brackets[1]);
+        let mut writer = Writer { out: String::new(), is_pretty };
+        writer.value(self, order, 0);
+        writer.out
     }
 }
 
-fn quoted(text: &str) -> String {
+struct Writer {
+    out: String,
+    is_pretty: bool,
+}
+
+impl Writer {
+    fn value(&mut self, value: Json, order: KeyOrder, depth: usize) {
+        if depth >= RESPELLED_DEPTH {
+            self.out += &escaped(value.0);
+        } else if value.is_object() {
+            self.object(value, order, depth);
+        } else if value.is_array() {
+            self.out.push('[');
+            let mut count = 0;
+            for element in value.elements() {
+                self.start_item(count, depth + 1);
+                self.value(element, order, depth + 1);
+                count += 1;
+            }
+            self.close(']', count, depth);
+        } else {
+            self.scalar(value);
+        }
+    }
+
+    fn object(&mut self, object: Json, order: KeyOrder, depth: usize) {
+        let mut members: Vec<_> = object.members().collect();
+        if order != KeyOrder::Kept {
+            members.sort_by_cached_key(|(key, _)| key.text());
+        }
+        self.out.push('{');
+        for (index, &(key, value)) in members.iter().enumerate() {
+            self.start_item(index, depth + 1);
+            self.scalar(key);
+            self.out += if self.is_pretty { ": " } else { ":" };
+            let is_ordered = order == KeyOrder::AsProvidersSee && is_ordered(&key.text());
+            self.value(value, if is_ordered { KeyOrder::Kept } else { order }, depth + 1);
+        }
+        self.close('}', members.len(), depth);
+    }
+
+    fn scalar(&mut self, value: Json) {
+        match value.unquoted().map(String::from_utf8) {
+            Some(Ok(text)) => self.out += &quoted(&text),
+            _ => self.out += &escaped(value.0),
+        }
+    }
+
+    fn start_item(&mut self, index: usize, depth: usize) {
+        if index > 0 {
+            self.out.push(',');
+        }
+        self.new_line(depth);
+    }
+
+    fn close(&mut self, bracket: char, items: usize, depth: usize) {
+        if items > 0 {
+            self.new_line(depth);
+        }
+        self.out.push(bracket);
+    }
+
+    fn new_line(&mut self, depth: usize) {
+        if self.is_pretty {
+            self.out.push('\n');
+            self.out += &"  ".repeat(depth);
+        }
+    }
+}
+
+/// Whether the order of keys within this member reaches the model.
+pub(crate) fn is_ordered(key: &str) -> bool {
+    is_one_of(key, &ORDERED)
+}
+
+pub(crate) fn quoted(text: &str) -> String {
     serde_json::to_string(text).expect("any text is a JSON string")
 }
 
-fn escaped(bytes: &[u8]) -> String {
-    bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
-        write!(text, "{}{}", chunk.valid(), chunk.invalid().escape_ascii())
-            .expect("a String takes all text");
-        text
-    })
+/// The bytes as text, with escapes for those that are not UTF-8.
+pub fn escaped(mut bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    while let Some(chunk) = bytes.utf8_chunks().next() {
+        text += chunk.valid();
+        bytes = &bytes[chunk.valid().len()..];
+        let written = match *bytes {
+            [] => break,
+            [0xed, high @ 0xa0..=0xbf, low @ 0x80..=0xbf, ..] => {
+                bytes = &bytes[3..];
+                write!(text, "\\ud{:03x}", u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f))
+            }
+            [byte, ..] => {
+                bytes = &bytes[1..];
+                write!(text, "\\x{byte:02x}")
+            }
+        };
+        written.expect("a String takes all text");
+    }
+    text
 }
 
 pub(crate) fn is_separator(byte: u8) -> bool {
     byte.is_ascii_whitespace() || matches!(byte, b',' | b':')
 }
 
-/// Finds the end of the value that starts with the first byte it is fed.
-#[derive(Default)]
-pub(crate) struct Extent {
+/// Finds the end of the value that starts with the first byte it is fed, by brackets and quotes.
+#[derive(Debug, Default)]
+pub struct Extent {
     depth: usize,
     is_in_string: bool,
     is_escaped: bool,
+    line_feed_ends_string: bool,
 }
 
 impl Extent {
+    /// One for which no string spans lines, so that a stray quote does not swallow later values.
+    pub fn within_lines() -> Self {
+        Self { line_feed_ends_string: true, ..Self::default() }
+    }
+
     /// How many of `bytes` belong to the value, or `None` if it may go on after them.
     pub fn feed(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut at = 0;
         loop {
             if self.is_in_string && !self.is_escaped {
-                at += memchr::memchr2(b'"', b'\\', &bytes[at..])?;
+                at += memchr::memchr3(b'"', b'\\', b'\n', &bytes[at..])?;
             }
             let byte = *bytes.get(at)?;
             at += 1;
             match byte {
                 _ if self.is_escaped => self.is_escaped = false,
                 b'\\' => self.is_escaped = self.is_in_string,
+                b'\n' if self.is_in_string && !self.line_feed_ends_string => {}
+                b'\n' if self.is_in_string && self.depth == 0 => return Some(at - 1),
+                b'\n' if self.is_in_string => self.is_in_string = false,
                 b'"' if self.is_in_string && self.depth == 0 => return Some(at),
                 b'"' => self.is_in_string = !self.is_in_string,
                 b'{' | b'[' => self.depth += 1,

@@ -1,11 +1,34 @@
-//! What model calls mean, with no I/O.
+//! What model requests and responses mean, in any provider's shape. It does no I/O.
 //!
-//! [`prompt`] reads any provider's request as messages, [`history`] relates each call to the one
-//! before, and [`diff`] shows what changed between two.
+//! A [`Parser`] reads a request as a [`Prompt`], and [`Response`] reads its answer. [`Diff`] and
+//! [`Cache`] compare two prompts, and [`history`] relates each call of a session to an earlier one.
+//!
+//! ```
+//! use bodycut_prompt::{Cache, Parser};
+//!
+//! let earlier = br#"{"model":"m","messages":[{"role":"user","content":"Hi"}]}"#;
+//! let later = br#"{"model":"m","tool_choice":"none","messages":[{"role":"user","content":"Hi"}]}"#;
+//! let mut parser = Parser::default();
+//! let earlier = parser.prompt(earlier.into(), None).unwrap();
+//! let later = parser.prompt(later.into(), None).unwrap();
+//! assert_eq!(later.message(0).blocks[0].text, "Hi");
+//! assert_eq!(Cache::between(&earlier, &later).broken().unwrap().path, "tool_choice");
+//! ```
 
-pub mod diff;
+mod cache;
+mod diff;
 pub mod history;
+pub mod ignored;
 mod json;
-pub mod prompt;
+mod message;
+mod request;
+mod response;
+mod text;
 
-pub use json::Json;
+pub use cache::{Break, Cache};
+pub use diff::{Change, Detail, Diff, Line};
+pub use json::{Extent, Json, escaped};
+pub use message::{Block, Message};
+pub use request::{BodyKind, Framework, Outline, Parser, Prompt, Setting, Settings, model_in_url};
+pub use response::{Response, Usage};
+pub use text::Text;

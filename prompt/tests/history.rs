@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use bodycut_prompt::history::{Bodies, Relation, Step, Timing, of_log, of_trace};
-use bodycut_prompt::prompt::Text;
+use bodycut_prompt::history::{Bodies, History, Relation, Request, Step, Timing};
+use bodycut_prompt::{Response, Text};
 use bodycut_sim::{Call, Rng, Settings, Shape};
 use serde_json::json;
 
@@ -11,13 +11,25 @@ use serde_json::json;
 struct Session(Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
 impl Bodies for Session {
-    fn request(&mut self, call: usize) -> Option<Text<'_>> {
-        Some(Text::whole(&self.0[call].0))
+    fn request(&mut self, call: usize) -> Option<Request<'_>> {
+        Some(Request { text: Text::whole(&self.0[call].0), framework: None })
     }
 
-    fn response(&mut self, call: usize) -> Option<Vec<u8>> {
-        self.0[call].1.clone()
+    fn response(&mut self, call: usize) -> Option<Response> {
+        self.0[call].1.clone().map(Response::new)
     }
+}
+
+fn of_log(calls: usize, session: &mut Session) -> Vec<Step> {
+    let mut history = History::default();
+    (0..calls).for_each(|_| _ = history.add(session, None));
+    history.take_steps()
+}
+
+fn of_trace(timings: &[Timing], session: &mut Session) -> Vec<Step> {
+    let mut history = History::default();
+    timings.iter().for_each(|timing| _ = history.add(session, Some(*timing)));
+    history.take_steps()
 }
 
 fn assert_truth(settings: &Settings, calls: &[Call], steps: &[Step]) -> usize {
@@ -236,17 +248,107 @@ fn an_answer_in_the_next_prompt_outweighs_an_end_stamped_late() {
     assert_eq!(timed(&["sS|u1=>Hello", "sS|u1|aGood day|u2"], &times), "first, first");
 }
 
+fn of_bodies(bodies: &[(&str, Option<&str>)]) -> String {
+    let calls = bodies
+        .iter()
+        .map(|(request, response)| (request.as_bytes().into(), response.map(Vec::from)));
+    spell(&of_log(bodies.len(), &mut Session(calls.collect())))
+}
+
 #[test]
-fn other_shapes_are_unknown_and_responses_are_not_calls() {
-    let bodies = [
-        r#"{"prompt":"a"}"#,
-        "not JSON",
-        r#"{"messages":[1,2]}"#,
-        r#"{"choices":[]}"#,
-        r#"{"input":"a","previous_response_id":"r"}"#,
-        r#"{"messages":[{"role""#,
+fn other_shapes_are_unknown() {
+    for body in [r#"{"query":"a"}"#, "not JSON", r#"{"messages":[1,2]}"#, r#"{"messages":[{"role""#]
+    {
+        assert_eq!(of_bodies(&[(body, None)]), "unknown", "{body}");
+    }
+}
+
+#[test]
+fn history_that_the_provider_holds_continues_only_the_call_that_it_names() {
+    for link in [
+        r#""previous_response_id":"ID""#,
+        r#""previous_interaction_id":"ID""#,
+        r#""thread":{"type":"continue","previous_message_id":"ID"}"#,
+        r#""providerOptions":{"openai":{"previousResponseId":"ID"}}"#,
+    ] {
+        let naming = |id| format!(r#"{{"input":"go on",{}}}"#, link.replace("ID", id));
+        let calls = [
+            (r#"{"input":"go on"}"#, Some(r#"{"id":"a"}"#)),
+            (r#"{"input":"other"}"#, Some(r#"{"id":"b"}"#)),
+            (&*naming("a"), Some(r#"{"id":"c"}"#)),
+            (&*naming("gone"), None),
+            (&*naming("c"), None),
+            (r#"{"input":"go on","conversation":"a"}"#, None),
+        ];
+        assert_eq!(
+            of_bodies(&calls),
+            "first, first, continues<0, unknown, continues<2, unknown",
+            "{link}"
+        );
+    }
+}
+
+#[test]
+fn a_call_continues_the_latest_one_that_it_extends() {
+    let rerun = ["u1", "u1|a1|u2", "u1|a1|u2|a2|u3"].repeat(2);
+    assert_eq!(
+        as_log(&rerun),
+        "first, continues<0, continues<1, continues<0, continues<3, continues<4"
+    );
+    let other_answer = ["u1", "u1|a1|tx|ty|tz", "u1", "u1|aother|tx|ty|tz"];
+    assert_eq!(as_log(&other_answer), "first, continues<0, continues<0, continues<2");
+    // Another conversation starts alike while the first waits for its next call.
+    let taking_turns = ["uHi", "uHi|a1|u2", "uHi", "uHi|a1|u2|a2|u3", "uHi|ax|uy"];
+    assert_eq!(as_log(&taking_turns), "first, continues<0, continues<0, continues<1, continues<2");
+    // A trim that spares the first message still extends the first call.
+    let pinned = ["u1", "u1|a1|u2", "u1|a1|u2|a2|u3", "u1|a2|u3|a3|u4"];
+    assert_eq!(as_log(&pinned), "first, continues<0, continues<1, trimmed<2");
+}
+
+#[test]
+fn a_text_that_grows_by_turns_continues() {
+    let prompts = [
+        "sS|uQ: a\nA:",
+        "sS|uQ: other\nA:",
+        "sS|uQ: a\nA: b\nQ: c\nA:",
+        "sS|uQ: a\nA: b\nQ: c\nA: d\n",
     ];
-    let steps = of_log(bodies.len(), &mut Session(bodies.map(|body| (body.into(), None)).into()));
-    assert!(steps.iter().all(|step| step.relation == Relation::Unknown));
-    assert_eq!(steps.iter().map(|step| step.call).collect::<Vec<_>>(), [0, 1, 2, 4, 5]);
+    assert_eq!(as_log(&prompts), "first, first, continues<0, continues<2");
+    assert_eq!(as_trace(&[prompts[0], prompts[2]]), "first, continues<0");
+    assert_eq!(as_log(&["uTranslate: cat", "uTranslate: cats"]), "first, first");
+}
+
+#[test]
+fn a_summary_is_found_wherever_it_stands() {
+    let summary = format!(
+        "Another model produced a summary of its work:\n{}",
+        "The disk is full. ".repeat(5)
+    );
+    let before = ["sS|u1", "sS|u1|a1|u2", "sS|u1|a1|u2|a2|u3"];
+    for after in [
+        format!("sS|u1|u2|u3|u{summary}"),
+        format!("sS|u1|u{summary}"),
+        format!("sS|u<system-reminder>\nNotes\n</system-reminder>\n{summary}"),
+        format!("sS|uWhat did we do?|a{summary}|uGo on."),
+    ] {
+        for check in [as_log, as_trace] {
+            let relations = check(&[&before[..], &[&after]].concat());
+            assert_eq!(relations, "first, continues<0, continues<1, summarised<2", "{after}");
+        }
+    }
+    let no_system = ["u1|a1|u2", "uThis session is being continued from a previous conversation."];
+    assert_eq!(as_log(&no_system), "first, summarised<0");
+}
+
+#[test]
+fn conversations_go_on_after_their_steps_are_taken() {
+    let mut session = session(&["u1", "ux", "u1|a1|u2", "ux|ay|uz", "u2|a2|u3"]);
+    let mut history = History::default();
+    let mut steps = Vec::new();
+    for _ in 0..5 {
+        history.add(&mut session, None);
+        steps.append(&mut history.take_steps());
+    }
+    assert_eq!(spell(&steps), "first, first, continues<0, continues<1, trimmed<2");
+    assert_eq!(steps.iter().map(|step| step.stream).collect::<Vec<_>>(), [0, 1, 0, 1, 0]);
 }

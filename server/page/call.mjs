@@ -1,21 +1,22 @@
 // One call: its messages, its answer, what changed, and its exact bytes.
 
-import { FRAMEWORK_VIEW, badge, button, callName, count, el, figures, href, load, number, paged, request, short, size, streamName, time } from "./common.mjs";
+import { FRAMEWORK_VIEW, badge, button, callName, count, el, figures, href, load, number, paged, request, short, size, statusBadge, streamName, time } from "./common.mjs";
 
 /** @typedef {{text: string, more: number}} Preview */
-/** @typedef {{role: string, blocks: {kind: string, name: string, preview: Preview}[]}} Message */
+/** @typedef {{role: string, blocks: {kind: string, name: string, call_id: string, call_arguments: Preview | null, preview: Preview}[]}} Message */
 /** @typedef {{index: number, path: string, message: Message}} Item */
 /** @typedef {{fate: string, path: string, title: string, lines: {sign: string, text: string}[]}} Change */
+/** @typedef {{path: string, offset: number, why: string | null, messages_after: number, bytes_after: number, bytes: number}} Break */
 /** @typedef {{session: string, id: string}} Address */
 /**
  * @typedef {{row: import("./common.mjs").Row, next: string | null, total: number, items: Item[],
- *   request: string | null, raw: Preview | null, error: string | null,
- *   response: {id: string, raw: Preview | null, messages: Message[]} | null,
+ *   request: string | null, raw: Preview | null, is_partial: boolean, may_hide_tools: boolean,
+ *   response: {id: string, raw: Preview | null, messages: Message[], finish_reason: string | null} | null,
  *   tools: [string, Preview][] | null, parameters: [string, Preview][] | null}} Call
  */
 /**
  * @typedef {{against: string, counts: Record<string, number>, total: number, items: Change[],
- *   break: {path: string, offset: number, messages_after: number, bytes_after: number, bytes: number} | null}} Diff
+ *   verdict: {cache: string, cache_reason: string | null, cache_break: Break | null}}} Diff
  */
 
 const ROLES = ["system", "user", "assistant", "tool"];
@@ -25,11 +26,11 @@ const text = ({ text, more }) => el("pre", {}, text, more > 0 && el("span.soft",
 
 /** @param {Message} message @param {string} path @param {Element | false} action */
 function messageCard({ role, blocks }, path, action = false) {
-  const parts = blocks.map(({ kind, name, preview }) =>
+  const parts = blocks.map(({ kind, name, call_id, call_arguments: given, preview }) =>
     el(
       kind === "text" ? "div.block.prose" : "div.block",
       {},
-      kind !== "text" && el("div.label", {}, kind.replaceAll("_", " "), " ", el("b", {}, name)),
+      kind !== "text" && el("div.label", {}, kind.replaceAll("_", " "), " ", el("b", {}, name), given && `(${given.text}${given.more ? "…" : ""})`, " ", call_id),
       text(preview),
     ),
   );
@@ -67,14 +68,15 @@ function messageList(address, items, from, to) {
 }
 
 /** @param {Address} address @param {Call} call */
-function messagesTab(address, { items, total, request, raw, response, error }) {
+function messagesTab(address, { items, total, request, raw, response, row, is_partial }) {
   return [
     el("h2", {}, "Request", total > 0 && el("span.soft", {}, ` · ${count(total, "message")}`)),
+    is_partial && el("p.card.soft", {}, "The provider holds the history before these messages."),
     ...messageList(address, items, 0, total),
     raw && el("div.card", {}, text(raw)),
     !request && el("p.card.soft", {}, "The request was not kept."),
-    el("h2", {}, "Response"),
-    error && el("div.card.notice.error", {}, el("pre", {}, error)),
+    el("h2", {}, "Response", response?.finish_reason && el("span.soft", {}, ` · finish reason: ${response.finish_reason}`)),
+    row.error && el("div.card.notice.error", {}, el("pre", {}, row.error)),
     ...(response?.messages ?? []).map((message) => messageCard(message, "")),
     response?.raw && el("div.card", {}, text(response.raw)),
     !response && el("p.card.soft", {}, "No response was kept."),
@@ -82,14 +84,14 @@ function messagesTab(address, { items, total, request, raw, response, error }) {
 }
 
 /** @param {Call} call */
-function settingsTab({ tools, parameters }) {
+function settingsTab({ tools, parameters, may_hide_tools }) {
   const rows = (parameters ?? []).map(([name, value]) => el("tr", {}, el("td.id", {}, name), el("td", {}, text(value))));
   return [
     el("h2", {}, "Parameters"),
     rows.length > 0 ? el("div.card.flush", {}, el("table", {}, el("tbody", {}, rows))) : el("p.card.soft", {}, "None."),
     el("h2", {}, "Tools"),
     ...(tools ?? []).map(([name, value]) => el("details.card", {}, el("summary.id", {}, name), text(value))),
-    !tools?.length && el("p.card.soft", {}, "None."),
+    !tools?.length && el("p.card.soft", {}, may_hide_tools ? "Not known: what was kept does not show them." : "None."),
   ];
 }
 
@@ -112,20 +114,22 @@ async function diffTab(address, against) {
   /** @type {Diff | null} */
   const diff = await page(0);
   if (!diff) return [el("p.card.soft", {}, "There is no earlier prompt to compare this one with.")];
-  const { break: found, counts } = diff;
+  const { cache, cache_break: found, cache_reason: reason } = diff.verdict;
+  const { counts } = diff;
   const verdict = found
     ? [
         "The shared prefix ends at ",
         el("code", {}, found.path),
         found.offset > 0 && `, after ${count(found.offset, "character")}`,
+        found.why && `: ${found.why}`,
         `. A provider’s cache misses from there on: ${count(found.messages_after, "message")}, ${size(found.bytes_after)} of ${size(found.bytes)}.`,
       ]
-    : ["The earlier prompt is a prefix of this one, so a provider’s cache can hold."];
+    : [reason ? `Whether a provider’s cache holds is unknown: ${reason}.` : "The earlier prompt is a prefix of this one, so a provider’s cache can hold."];
   const tally = ["kept", "dropped", "changed", "added"].map((fate) => `${number(counts[fate])} ${fate}`).join(", ");
   const earlier = el("a", { href: href({ ...address, id: diff.against }) }, `call ${short(diff.against)}`);
   const list = el("div");
   return [
-    el(`div.card.notice.${found ? "trimmed" : "holds"}`, {}, el("div", {}, verdict), el("div.soft", {}, "Since ", earlier, `: ${tally}.`)),
+    el(`div.card.notice.${cache}`, {}, el("div", {}, verdict), el("div.soft", {}, "Since ", earlier, `: ${tally}.`)),
     list,
     paged(list, diff, page, changeCard),
   ];
@@ -156,7 +160,7 @@ export async function callView(session, id, tab = "messages", against = undefine
       {},
       el("h1", {}, callName(row)),
       badge(row.relation),
-      row.status && row.status !== "ok" && badge(row.status),
+      statusBadge(row.status),
       step(row.previous, "← Previous"),
       step(call.next, "Next →"),
       row.summary_by && el("a", { href: href({ session, id: row.summary_by }) }, "The call that wrote its summary"),
@@ -176,6 +180,6 @@ export async function callView(session, id, tab = "messages", against = undefine
     }),
     el("nav.tabs", {}, tabs),
     ...(diff || (tab === "settings" ? settingsTab(call) : messagesTab(address, call))),
-    row.status && el("p.soft", {}, FRAMEWORK_VIEW),
+    row.view === "framework" && el("p.soft", {}, FRAMEWORK_VIEW),
   ];
 }

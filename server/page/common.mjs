@@ -2,7 +2,8 @@
 
 /** @typedef {Node | string | number | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | undefined>} Query */
-/** @typedef {{session: string, traced: boolean, calls: number, wire: number, landed: number, updated: string}} Summary */
+/** @typedef {{session: string, traced: boolean, calls: number, wire: number, landed: number, updated: string,
+ *   status: string, error: string | null, failed_run: string | null, failed_run_name: string | null}} Summary */
 /**
  * @typedef {object} Row One line of `bodycut history --json`.
  * @property {string} call
@@ -17,14 +18,17 @@
  * @property {number} changed
  * @property {number} added
  * @property {number | null} request_bytes
- * @property {string | null} [started]
- * @property {string | null} [ended]
- * @property {string} [model]
- * @property {string} [status]
- * @property {string | null} [tool]
- * @property {number | null} [input_tokens]
- * @property {number | null} [output_tokens]
- * @property {number | null} [cached_tokens]
+ * @property {string} view
+ * @property {string} cache
+ * @property {string | null} started
+ * @property {string | null} ended
+ * @property {string} model
+ * @property {string} status
+ * @property {string | null} error
+ * @property {string | null} tool
+ * @property {number | null} input_tokens
+ * @property {number | null} output_tokens
+ * @property {number | null} cached_tokens
  */
 
 /** The server wants a token or a key. */
@@ -149,10 +153,13 @@ export const time = (iso) => new Date(iso).toLocaleString("sv");
 export const short = (id) => (id.length > 16 ? `…${id.slice(-8)}` : id);
 
 /** A run's id is long, so a traced call goes by its number. @param {Row} row */
-export const callName = (row) => `Call ${row.status ? row.number : short(row.call)}`;
+export const callName = (row) => `Call ${row.view === "framework" ? row.number : short(row.call)}`;
 
 /** @param {Row} row */
-export function streamName({ stream, tool, status }) {
-  if (!status) return short(stream);
+export function streamName({ stream, tool, view }) {
+  if (view !== "framework") return short(stream);
   return stream.startsWith("tool:") ? `tool ${tool}` : stream.split(":")[0];
 }
+
+/** A badge for a status that a reader should notice. @param {string} status */
+export const statusBadge = (status) => ["error", "failed", "running"].includes(status) && badge(status);

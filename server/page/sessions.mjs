@@ -1,6 +1,6 @@
 // The list of sessions, newest first, with what each one saves.
 
-import { el, figures, href, load, number, paged, saved, size, table, time } from "./common.mjs";
+import { el, figures, href, load, number, paged, saved, size, statusBadge, table, time } from "./common.mjs";
 
 /** @typedef {import("./common.mjs").Summary} Summary */
 /** @typedef {{total: number, calls: number, wire: number, landed: number, items: Summary[]}} Sessions */
@@ -13,6 +13,7 @@ function row(summary) {
     {},
     el("td", {}, el("a", { href: href({ session }) }, session)),
     el("td.soft", {}, traced ? "traced" : "log"),
+    el("td", { title: summary.error ?? "" }, statusBadge(summary.status), " ", summary.error),
     [number(calls), size(wire), size(landed), saved(summary)].map((text) => el("td.number", {}, text)),
     el("td.soft.number", {}, time(updated)),
   );
@@ -33,7 +34,7 @@ async function results(search) {
     "div",
     {},
     figures({ Sessions: number(total), Calls: number(calls), Wire: size(wire), Landed: size(landed), Saved: saved(first) }),
-    table(["Session", "Kind", ">Calls", ">Wire", ">Landed", ">Saved", ">Updated"], body),
+    table(["Session", "Kind", "Status", ">Calls", ">Wire", ">Landed", ">Saved", ">Updated"], body),
     paged(body, first, page, row),
   );
 }

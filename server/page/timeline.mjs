@@ -1,6 +1,6 @@
 // One session: a chart of prompt size, and its calls by stream.
 
-import { FRAMEWORK_VIEW, badge, callName, el, figures, href, load, number, paged, saved, short, size, streamName, table, time } from "./common.mjs";
+import { FRAMEWORK_VIEW, badge, callName, el, figures, href, load, number, paged, saved, short, size, statusBadge, streamName, table, time } from "./common.mjs";
 
 /** @typedef {import("./common.mjs").Row} Row */
 /** @typedef {[number: number, bytes: number | null, relation: string, stream: string, call: string]} Point */
@@ -66,11 +66,13 @@ function row(session, call) {
       {},
       badge(call.relation),
       call.summary_by && [" by ", link(call.summary_by, short(call.summary_by))],
-      call.status && call.status !== "ok" && [" ", badge(call.status)],
+      [" ", statusBadge(call.status)],
     ),
+    el("td", {}, call.previous && badge(call.cache)),
     counts.map((value) => el("td.number", {}, value ? number(value) : "")),
     el("td.number", {}, size(call.request_bytes)),
-    call.status && [el("td.number", {}, number(call.input_tokens)), el("td.soft.number", {}, call.started && time(call.started))],
+    el("td.number", {}, number(call.input_tokens)),
+    el("td.soft.number", {}, call.started && time(call.started)),
   );
 }
 
@@ -80,16 +82,17 @@ export async function timelineView(session) {
   const timeline = await load("timeline", { session });
   const { summary, total, damage } = timeline;
   const legend = REWRITES.filter((word) => timeline[word]).map((word) => el(`span.badge.${word}`, {}, `${number(timeline[word])} ${word}`));
-  const headings = ["Call", "Stream", "History", ">Kept", ">Dropped", ">Changed", ">Added", ">Prompt"];
+  const headings = ["Call", "Stream", "History", "Cache", ">Kept", ">Dropped", ">Changed", ">Added", ">Prompt", ">Tokens in", ">Started"];
   const body = el("tbody");
   return [
     el("h1", {}, session),
     figures({ Calls: number(total), Wire: size(summary.wire), Landed: size(summary.landed), Saved: saved(summary) }),
+    summary.error !== null && el("div.card.notice.error", {}, el("b", {}, `Failed in ${summary.failed_run_name} (${summary.failed_run})`), el("pre", {}, summary.error)),
     ...damage.slice(0, 5).map((why) => el("p.card.notice.error", {}, why)),
     total > 0
       ? el("div.card", {}, el("div.bar", {}, el("b", {}, "Prompt size"), el("span.end"), legend), chart(session, timeline))
       : el("p.card.soft", {}, "This session has no model calls. bodycut ls --all lists what it holds."),
-    total > 0 && table(summary.traced ? [...headings, ">Tokens in", ">Started"] : headings, body),
+    total > 0 && table(headings, body),
     paged(body, timeline, (from) => load("timeline", { session, from }), (call) => row(session, call)),
     summary.traced && el("p.soft", {}, FRAMEWORK_VIEW),
   ];

@@ -1,126 +1,121 @@
 //! Who may read and write what.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
 use axum::extract::Request;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bodycut_reference::Digest;
+use governor::{DefaultDirectRateLimiter, RateLimiter};
 
-use super::Shared;
-use super::refusal::Refusal;
-use super::room::Share;
+use crate::Shared;
+use crate::permits::Quota;
+use crate::refusal::Refusal;
 
 /// How many writes a key may make at once under a rate bound: one from each of a client's senders.
-const BURST: u32 = 8;
+const BURST: NonZeroU32 = NonZeroU32::new(8).unwrap();
+
+/// Who may use a server.
+pub struct Access(Mode);
 
 /// Secrets are looked up by digest, so the time that a lookup takes says nothing about them.
-pub enum Access {
-    /// Any key writes, and the token reads.
-    Open {
-        token: String,
-        anyone: Arc<Key>,
-    },
+enum Mode {
+    Open { token: String, anyone: Arc<Key> },
     Keys(HashMap<Digest, Arc<Key>>),
 }
 
 pub struct Tenant {
     pub name: String,
-    pub share: Share,
+    pub quota: Quota,
 }
 
 pub struct Key {
     pub tenant: Arc<Tenant>,
-    /// The time that one write uses up, and how far ahead the key has used up its time.
-    rate: Option<(Duration, Mutex<Instant>)>,
+    rate: Option<DefaultDirectRateLimiter>,
 }
 
 impl Key {
-    fn new(tenant: Arc<Tenant>, per_second: Option<u32>) -> Arc<Self> {
-        Arc::new(Self {
-            tenant,
-            rate: per_second
-                .map(|rate| (Duration::from_secs(1) / rate, Mutex::new(Instant::now()))),
-        })
+    /// A rate bound allows only a short burst, since a burst is what others feel.
+    fn new(tenant: Arc<Tenant>, per_second: Option<NonZeroU32>) -> Arc<Self> {
+        let quota = per_second.map(|rate| governor::Quota::per_second(rate).allow_burst(BURST));
+        Arc::new(Self { tenant, rate: quota.map(RateLimiter::direct) })
     }
 
-    /// Counts a write against the rate bound, which allows only a short burst, since a burst is
-    /// what others feel.
+    /// Counts a write against the rate bound.
     pub fn admit(&self) -> Result<(), Refusal> {
-        let Some((cost, used_until)) = &self.rate else { return Ok(()) };
-        let (mut used_until, now) =
-            (used_until.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        let next = now.max(*used_until) + *cost;
-        (next <= now + *cost * BURST).then(|| *used_until = next).ok_or_else(Refusal::too_fast)
+        match &self.rate {
+            Some(rate) if rate.check().is_err() => Err(Refusal::too_fast()),
+            _ => Ok(()),
+        }
     }
 }
 
 fn tenant(name: &str) -> Arc<Tenant> {
-    Arc::new(Tenant { name: name.into(), share: Share::default() })
+    Arc::new(Tenant { name: name.into(), quota: Quota::default() })
 }
 
 impl Access {
-    pub fn open(tenant_name: &str) -> Result<Self> {
+    /// For loopback: anyone writes for this tenant, and a new [`token`](Self::token) reads.
+    pub fn open(tenant_name: &str) -> io::Result<Self> {
         let mut secret = [0; 24];
-        getrandom::fill(&mut secret)?;
-        Ok(Self::Open { token: hex::encode(secret), anyone: Key::new(tenant(tenant_name), None) })
+        getrandom::fill(&mut secret).map_err(io::Error::other)?;
+        let anyone = Key::new(tenant(tenant_name), None);
+        Ok(Self(Mode::Open { token: hex::encode(secret), anyone }))
     }
 
+    /// Reads a key and its tenant's name from each line. Each key may write `per_second` times.
     /// Errors name lines and never quote them.
-    pub fn from_keys_file(path: &Path, per_second: Option<u32>) -> Result<Self> {
-        let text =
-            std::io::read_to_string(bodycut_calls::log::input::text(std::fs::File::open(path)?)?)?;
-        let (mut keys, mut tenants) = (HashMap::new(), HashMap::new());
-        for (number, line) in (1..)
-            .zip(text.lines().map(str::trim))
-            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        {
-            let [key, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-                bail!("line {number} is not a key, a space and a tenant's name");
+    pub fn from_keys_file(path: &Path, per_second: Option<NonZeroU32>) -> io::Result<Self> {
+        let text = io::read_to_string(bodycut_calls::log::text(std::fs::File::open(path)?)?)?;
+        let mut keys = HashMap::new();
+        let mut tenants = HashMap::new();
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let fault = |why| Err(io::Error::other(format!("line {number} {why}")));
+            let [secret, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                return fault("is not a key, a space and a tenant's name");
             };
-            ensure!(
-                !line.starts_with(['{', '"']),
-                "line {number} looks like JSON; write a key, a space and a tenant's name"
-            );
-            let key_of_tenant =
+            if line.starts_with(['{', '"']) {
+                return fault("looks like JSON; write a key, a space and a tenant's name");
+            }
+            let key =
                 Key::new(tenants.entry(name).or_insert_with(|| tenant(name)).clone(), per_second);
-            ensure!(
-                keys.insert(Digest::of(key.as_bytes()), key_of_tenant).is_none(),
-                "line {number} repeats an earlier key"
-            );
+            if keys.insert(Digest::of(secret.as_bytes()), key).is_some() {
+                return fault("repeats an earlier key");
+            }
         }
-        ensure!(!keys.is_empty(), "it has no keys");
-        Ok(Self::Keys(keys))
+        if keys.is_empty() {
+            return Err(io::Error::other("it has no keys"));
+        }
+        Ok(Self(Mode::Keys(keys)))
     }
 
+    /// What reading takes where there are no keys.
     pub fn token(&self) -> Option<&str> {
-        if let Self::Open { token, .. } = self { Some(token) } else { None }
+        if let Mode::Open { token, .. } = &self.0 { Some(token) } else { None }
     }
 
-    pub fn writer(&self, headers: &HeaderMap) -> Result<Arc<Key>, Refusal> {
-        match self {
-            Self::Open { anyone, .. } => Ok(anyone.clone()),
-            Self::Keys(keys) => secrets(headers)
-                .find_map(|secret| keys.get(&Digest::of(secret)).cloned())
-                .ok_or_else(|| {
-                    Refusal::new(
-                        StatusCode::UNAUTHORIZED,
-                        "this needs a key from the server's keys file",
-                    )
-                }),
-        }
+    pub(crate) fn writer(&self, headers: &HeaderMap) -> Result<Arc<Key>, Refusal> {
+        let key = match &self.0 {
+            Mode::Open { anyone, .. } => Some(anyone),
+            Mode::Keys(keys) => secrets(headers).find_map(|secret| keys.get(&Digest::of(secret))),
+        };
+        let why = "this needs a key from the server's keys file";
+        key.cloned().ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
     }
 
     /// The name of the tenant that the request may read.
-    pub fn reader(&self, headers: &HeaderMap, uri: &Uri) -> Result<String, Refusal> {
-        if let Self::Open { token, .. } = self {
+    pub(crate) fn reader(&self, headers: &HeaderMap, uri: &Uri) -> Result<String, Refusal> {
+        if let Some(token) = self.token() {
             let in_query = uri
                 .query()
                 .into_iter()

@@ -1,7 +1,6 @@
 //! Taking a write in: its body within the limits, and then its commit.
 
-use std::io::Read;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
@@ -12,11 +11,10 @@ use http_body_util::BodyExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Server;
-use super::access::Tenant;
-use super::refusal::Refusal;
-use super::room::Room;
-use bodycut_calls::output::say;
+use crate::State;
+use crate::access::Tenant;
+use crate::permits::Permit;
+use crate::refusal::Refusal;
 
 /// How long a request is held when it cannot be written: just under what its client waits.
 const HOLD: Duration = Duration::from_secs(8);
@@ -28,10 +26,10 @@ const UPLOAD_TIME: Duration = Duration::from_secs(30);
 const INLINE_BYTES: usize = 128 << 10;
 
 pub struct Intake<'a> {
-    server: &'a Server,
+    server: &'a State,
     tenant: Arc<Tenant>,
-    room: Room,
-    /// When to stop waiting for room or for the disk.
+    permit: Permit,
+    /// When to stop waiting for memory or for the disk.
     deadline: Instant,
 }
 
@@ -44,7 +42,7 @@ pub struct Undecodable {
 impl<'a> Intake<'a> {
     /// Checks the key and reads the body.
     pub async fn receive(
-        server: &'a Server,
+        server: &'a State,
         headers: &HeaderMap,
         mut body: Body,
     ) -> Result<(Self, Result<Bytes, Undecodable>), Refusal> {
@@ -56,7 +54,7 @@ impl<'a> Intake<'a> {
             key.admit()?;
             let deadline = Instant::now() + if is_js { HOLD_JS } else { HOLD };
             let mut intake =
-                Self { server, tenant: key.tenant.clone(), room: Room::default(), deadline };
+                Self { server, tenant: key.tenant.clone(), permit: Permit::default(), deadline };
             let raw = intake.read(&mut body).await?;
             Ok::<_, Refusal>((intake, raw))
         };
@@ -83,7 +81,7 @@ impl<'a> Intake<'a> {
                 "a request may have at most 256 MiB, also once decompressed",
             ));
         }
-        let grow = self.room.grow(bytes, &self.server.rooms, &self.tenant.share);
+        let grow = self.permit.grow(bytes, &self.server.memory, &self.tenant.quota);
         timeout_at(self.deadline, grow)
             .await
             .map_err(|_| Refusal::try_later("the server is overloaded"))
@@ -92,10 +90,11 @@ impl<'a> Intake<'a> {
     async fn read(&mut self, body: &mut Body) -> Result<Bytes, Refusal> {
         let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
         self.grow(announced).await?;
-        let (mut raw, mut uploading) = (Vec::with_capacity(announced), Duration::ZERO);
+        let mut raw = Vec::with_capacity(announced);
+        let mut uploading = Duration::ZERO;
         loop {
-            let (since, allowed) =
-                (Instant::now(), UPLOAD_TIME + Duration::from_secs(raw.len() as u64 >> 20));
+            let since = Instant::now();
+            let allowed = UPLOAD_TIME + Duration::from_secs(raw.len() as u64 >> 20);
             let frame =
                 timeout(UPLOAD_PAUSE.min(allowed.saturating_sub(uploading)), body.frame()).await;
             uploading += since.elapsed();
@@ -126,25 +125,16 @@ impl<'a> Intake<'a> {
         encoding: &str,
         raw: Bytes,
     ) -> Result<Result<Bytes, Undecodable>, Refusal> {
+        if matches!(encoding, "" | "identity") {
+            return Ok(Ok(raw));
+        }
         loop {
-            let limit = self.room.size();
+            let limit = self.permit.bytes();
             let inflate = || {
-                let decoder: Box<dyn Read> = match encoding {
-                    "zstd" => {
-                        let mut decoder = zstd::Decoder::with_buffer(&raw[..])?;
-                        // The most that HTTP allows, which bounds the decoder's own memory.
-                        decoder.window_log_max(23)?;
-                        Box::new(decoder)
-                    }
-                    "gzip" | "x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(&raw[..])),
-                    _ => return Err(std::io::Error::other("it is neither zstd nor gzip")),
-                };
                 let mut decoded = Vec::new();
-                decoder.take(limit as u64 + 1).read_to_end(&mut decoded).map(|_| decoded)
+                bodycut_calls::encoding::decode(encoding, &raw, limit, &mut decoded)
+                    .map(|()| decoded)
             };
-            if matches!(encoding, "" | "identity") {
-                return Ok(Ok(raw));
-            }
             match self.compute(inflate) {
                 Ok(decoded) if decoded.len() <= limit => return Ok(Ok(decoded.into())),
                 Ok(partial) => drop(partial),
@@ -161,7 +151,7 @@ impl<'a> Intake<'a> {
 
     /// Runs work whose cost follows the size of the request.
     pub fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
-        if self.room.size() <= INLINE_BYTES { work() } else { tokio::task::block_in_place(work) }
+        if self.permit.bytes() <= INLINE_BYTES { work() } else { tokio::task::block_in_place(work) }
     }
 
     /// Returns once `work` is durable. While the disk fails, it tries again until the deadline.
@@ -169,18 +159,19 @@ impl<'a> Intake<'a> {
         self,
         work: impl Fn(&mut Batch) -> bodycut_store::Result<T> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
-        let Self { server, tenant, room, deadline } = self;
-        // The queue holds the room too, in case the client gives up first.
-        let job = Arc::new((work, room));
+        let Self { server, tenant, permit, deadline } = self;
+        // The queue holds the permit too, in case the client gives up first.
+        let job = Arc::new((work, permit));
         let attempt = async || {
-            let ((send_value, value), (send_outcome, outcome), job) =
-                (oneshot::channel(), oneshot::channel(), job.clone());
+            let (send_value, value) = oneshot::channel();
+            let (send_outcome, outcome) = oneshot::channel();
+            let job = job.clone();
             let work =
                 move |batch: &mut Batch| (job.0)(batch).map(|landed| drop(send_value.send(landed)));
-            // This is told even if the client has given up, so that trouble ends when the queue moves.
-            let trouble = server.trouble.clone();
+            // This is told even if the client has given up, so that health returns when the queue moves.
+            let health = server.health.clone();
             let done = move |outcome: bodycut_store::Result<()>| {
-                trouble.note(outcome.as_ref().err().map(ToString::to_string));
+                health.set_failure(outcome.as_ref().err().map(ToString::to_string));
                 send_outcome.send(outcome).ok();
             };
             server.recorder.submit(&tenant.name, 0, work, done)?;
@@ -202,32 +193,9 @@ impl<'a> Intake<'a> {
         };
         let value = timeout_at(deadline, persist).await.ok().flatten();
         value.ok_or_else(|| {
-            let why = server.trouble.get().unwrap_or("the store is too slow at present".into());
-            server.trouble.note(Some(why.clone()));
+            let why = server.health.failure().unwrap_or("the store is too slow at present".into());
+            server.health.set_failure(Some(why.clone()));
             Refusal::try_later(why)
         })
-    }
-}
-
-/// Why the latest write failed or timed out, until one succeeds.
-#[derive(Default)]
-pub struct Trouble(Mutex<Option<String>>);
-
-impl Trouble {
-    pub fn get(&self) -> Option<String> {
-        self.0.lock().ok()?.clone()
-    }
-
-    /// Says so once when writing starts to fail, and once when it works again.
-    fn note(&self, now: Option<String>) {
-        let Ok(mut trouble) = self.0.lock() else { return };
-        match &now {
-            _ if *trouble == now => {}
-            Some(why) => {
-                say(format_args!("cannot write, so clients are asked to try later: {why}"))
-            }
-            None => say("writing works again"),
-        }
-        *trouble = now;
     }
 }

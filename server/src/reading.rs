@@ -5,20 +5,21 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{Query, State};
+use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
-use bodycut_store::{Error, SessionInfo, Store};
+use bodycut_calls::{Content, Error, find_part};
+use bodycut_store::{SessionInfo, Store};
 use http_body_util::channel::Channel;
+use include_dir::{Dir, include_dir};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::refusal::Refusal;
-use super::views::{self, Params, Timeline};
-use super::writing::body_address;
-use super::{Server, Shared};
-use bodycut_calls::langsmith::{self as traced, Found};
+use crate::refusal::Refusal;
+use crate::views::{self, Params, Timeline};
+use crate::writing::body_address;
+use crate::{Shared, State};
 
 /// How many views and downloads one tenant may have under way. Each holds memory until it is sent.
 const MAX_VIEWS: usize = 4;
@@ -26,6 +27,8 @@ const MAX_DOWNLOADS: usize = 16;
 /// A download keeps a third of this in blocks.
 const DOWNLOAD_BUDGET: usize = 24 << 20;
 const CACHED_TIMELINES: usize = 4;
+
+static PAGE: Dir = include_dir!("$CARGO_MANIFEST_DIR/page");
 
 #[derive(Default)]
 pub struct Readers {
@@ -56,30 +59,33 @@ impl Readers {
 pub struct Reader {
     pub store: Store,
     tenant: String,
-    server: Arc<Server>,
+    server: Arc<State>,
 }
 
 impl Reader {
-    fn open(server: Arc<Server>, tenant: String) -> Result<Self, Error> {
+    fn open(server: Arc<State>, tenant: String) -> Result<Self, Error> {
         let mut store = Store::open_existing(&server.settings.store_path)?;
         store.set_tenant(&tenant);
         Ok(Self { store, tenant, server })
     }
 
-    /// The session's timeline, which `make` works out unless it is at hand.
+    /// The session's timeline with the rows of one part, which `make` works out unless it is at hand.
     pub fn timeline(
         &self,
         session: &SessionInfo,
+        part: usize,
         make: impl FnOnce() -> Result<Timeline, Error>,
     ) -> Result<Arc<Timeline>, Error> {
         let cache = || self.server.readers.timelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((.., timeline)) =
-            cache().iter().find(|(tenant, cached, _)| *tenant == self.tenant && cached == session)
-        {
-            return Ok(timeline.clone());
+        let session = SessionInfo { index: Vec::new(), ..session.clone() };
+        for (tenant, cached, timeline) in cache().iter() {
+            if *tenant == self.tenant && *cached == session && timeline.part == part {
+                return Ok(timeline.clone());
+            }
         }
-        let (timeline, mut cache) = (Arc::new(make()?), cache());
-        cache.push_front((self.tenant.clone(), session.clone(), timeline.clone()));
+        let timeline = Arc::new(make()?);
+        let mut cache = cache();
+        cache.push_front((self.tenant.clone(), session, timeline.clone()));
         cache.truncate(CACHED_TIMELINES);
         Ok(timeline)
     }
@@ -98,7 +104,7 @@ impl AsRef<[u8]> for Unsent {
 }
 
 async fn read(
-    State(server): Shared,
+    axum::extract::State(server): Shared,
     headers: &HeaderMap,
     uri: &Uri,
     work: impl Fn(&Reader) -> Result<Vec<u8>, Error> + Send + 'static,
@@ -123,7 +129,7 @@ pub async fn body(server: Shared, uri: Uri, headers: HeaderMap) -> Result<Respon
 }
 
 async fn bytes(
-    State(server): Shared,
+    axum::extract::State(server): Shared,
     uri: &Uri,
     headers: &HeaderMap,
     session: String,
@@ -164,15 +170,15 @@ enum Stop {
     Failed(Error),
 }
 
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
     }
 }
 
 /// Gives `send` each chunk of a body, with the length of the whole.
 fn stream(
-    server: Arc<Server>,
+    server: Arc<State>,
     tenant: String,
     session: &str,
     id: &str,
@@ -181,34 +187,21 @@ fn stream(
     let mut store = Reader::open(server, tenant)?.store;
     store.set_memory_budget(DOWNLOAD_BUDGET);
     let mut session = store.session(session)?;
-    match traced::find(&mut session, id)? {
-        Found::Body(body) => session.stream(&body, |chunk| send(body.len, chunk)),
-        Found::Part(bytes) => send(bytes.len(), bytes),
+    match find_part(&mut session, id)? {
+        Content::Body(body) => session.stream(&body, |chunk| send(body.len, chunk)),
+        Content::Bytes(bytes) => send(bytes.len(), bytes),
     }
 }
 
-pub fn page_routes() -> Router<Arc<Server>> {
-    let file = |media_type: &'static str, text: &'static str| {
-        get(async move || ([(header::CONTENT_TYPE, media_type)], text))
-    };
-    let script = |text| file("text/javascript; charset=utf-8", text);
+pub fn page_routes() -> Router<Arc<State>> {
     // Names go in the query here, since a browser would tidy a path such as `demo/../x`.
     let download =
         async |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
             bytes(server, &uri, &headers, params.session(), params.id()).await
         };
     Router::new()
-        .route("/", file("text/html; charset=utf-8", include_str!("../page/index.html")))
-        .route(
-            "/page/style.css",
-            file("text/css; charset=utf-8", include_str!("../page/style.css")),
-        )
-        .route("/page/icon.svg", file("image/svg+xml", include_str!("../page/icon.svg")))
-        .route("/page/app.mjs", script(include_str!("../page/app.mjs")))
-        .route("/page/common.mjs", script(include_str!("../page/common.mjs")))
-        .route("/page/sessions.mjs", script(include_str!("../page/sessions.mjs")))
-        .route("/page/timeline.mjs", script(include_str!("../page/timeline.mjs")))
-        .route("/page/call.mjs", script(include_str!("../page/call.mjs")))
+        .route("/", get(async || page_file("index.html")))
+        .route("/page/{name}", get(async |Path(name): Path<String>| page_file(&name)))
         .route("/view/sessions", view(views::sessions))
         .route("/view/timeline", view(views::timeline))
         .route("/view/call", view(views::call))
@@ -216,9 +209,20 @@ pub fn page_routes() -> Router<Arc<Server>> {
         .route("/view/bytes", get(download))
 }
 
+fn page_file(name: &str) -> Result<Response, StatusCode> {
+    let file = PAGE.get_file(name).ok_or(StatusCode::NOT_FOUND)?;
+    let media_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok(([(header::CONTENT_TYPE, media_type)], file.contents()).into_response())
+}
+
 fn view(
     make: fn(&Reader, &Params) -> Result<serde_json::Value, Error>,
-) -> MethodRouter<Arc<Server>> {
+) -> MethodRouter<Arc<State>> {
     get(async move |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
         let json = read(server, &headers, &uri, move |reader| {
             make(reader, &params).map(|view| view.to_string().into())

@@ -42,6 +42,16 @@ impl From<Error> for Refusal {
     }
 }
 
+impl From<bodycut_calls::Error> for Refusal {
+    fn from(error: bodycut_calls::Error) -> Self {
+        match error {
+            bodycut_calls::Error::Store(error) => error.into(),
+            bodycut_calls::Error::File(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+            _ => Self::new(StatusCode::NOT_FOUND, error),
+        }
+    }
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response =

@@ -1,16 +1,15 @@
 //! The data behind the page. Lists come a part at a time, and users' values only ever as strings.
 
-use bodycut_prompt::Json;
-use bodycut_prompt::diff::{Detail, Diff};
+use std::sync::Arc;
+
+use bodycut_calls::names::{escape, unescape};
+use bodycut_calls::{Calls, Error, Listed, PART_CALLS, Result, Row};
 use bodycut_prompt::history::Relation;
-use bodycut_prompt::prompt::{Message, Parser, answer};
-use bodycut_store::{BodyError, Error, Result, SessionInfo};
+use bodycut_prompt::{Cache, Detail, Diff, Message, Parser, Setting};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::reading::Reader;
-use bodycut_calls::calls::{Conversation, Row};
-use bodycut_calls::output::{self, parse_name, spell_name};
+use crate::reading::Reader;
 
 const SESSIONS_PER_PAGE: usize = 100;
 const CALLS_PER_PAGE: usize = 200;
@@ -37,90 +36,106 @@ pub struct Params {
 
 impl Params {
     pub fn session(&self) -> String {
-        parse_name(&self.session).unwrap_or_default()
+        unescape(&self.session)
     }
 
     pub fn id(&self) -> String {
-        parse_name(&self.id).unwrap_or_default()
+        unescape(&self.id)
     }
 }
 
+/// What a session's chart shows, and the rows of one part.
+#[derive(Default)]
 pub struct Timeline {
+    pub part: usize,
     rows: Vec<Row>,
+    points: Vec<Value>,
+    /// How many calls were trimmed, summarised and edited.
+    rewrites: [usize; 3],
     damage: Vec<String>,
 }
 
 impl Timeline {
-    fn of(reader: &Reader, conversation: &mut Conversation) -> Result<std::sync::Arc<Self>> {
-        reader.timeline(&conversation.session.info().clone(), || {
-            Ok(Self {
-                rows: conversation.timeline()?,
-                damage: conversation.damage.iter().map(ToString::to_string).collect(),
-            })
+    /// The one that has the row, or the call, with this index.
+    fn of(reader: &Reader, calls: &mut Calls, index: usize) -> Result<Arc<Self>> {
+        let part = index / PART_CALLS;
+        reader.timeline(&calls.info().clone(), part, || {
+            let mut found = Self { part, ..Self::default() };
+            let stride = calls.len().div_ceil(CHART_POINTS).max(1);
+            let mut timeline = calls.timeline();
+            // The next rows that may be a point, as any call and as a rewrite.
+            let mut due = [0; 2];
+            for number in 0.. {
+                let rows = timeline.next_part()?;
+                if rows.is_empty() {
+                    break;
+                }
+                for (index, row) in (number * PART_CALLS..).zip(&rows) {
+                    let is_rewrite = found.count(row.relation);
+                    let due = &mut due[usize::from(is_rewrite)];
+                    if index >= *due {
+                        *due = index + stride;
+                        let bytes = row.call.request.as_ref().map(|request| request.len);
+                        let id = escape(&row.call.id);
+                        found.points.push(json!([
+                            row.call.number,
+                            bytes,
+                            row.relation,
+                            row.stream,
+                            id
+                        ]));
+                    }
+                }
+                if number == part {
+                    found.rows = rows;
+                }
+            }
+            found.damage = calls.damage().iter().map(ToString::to_string).collect();
+            Ok(found)
         })
     }
 
-    fn row(&self, id: &str) -> Result<&Row> {
-        let name = spell_name(id);
-        self.rows
-            .iter()
-            .find(|row| row.facts.call == name)
-            .ok_or_else(|| BodyError::NotFound { id: id.into() }.into())
+    /// Returns whether it is a rewrite.
+    fn count(&mut self, relation: Relation) -> bool {
+        let kinds = [Relation::Trimmed, Relation::Summarised, Relation::Edited];
+        let kind = kinds.iter().position(|kind| *kind == relation);
+        kind.inspect(|&kind| self.rewrites[kind] += 1).is_some()
     }
-}
-
-fn summary(session: &SessionInfo) -> Value {
-    let SessionInfo { name, is_traced, calls, wire, landed, updated, .. } = session;
-    json!({"session": spell_name(name), "traced": is_traced, "calls": calls, "wire": wire, "landed": landed, "updated": output::time(*updated)})
 }
 
 pub fn sessions(reader: &Reader, params: &Params) -> Result<Value> {
-    let (mut sessions, search) =
-        (reader.store.readable_sessions(bodycut_calls::output::say)?, params.search.to_lowercase());
-    sessions.retain(|session| search.is_empty() || session.name.to_lowercase().contains(&search));
-    sessions.sort_by_key(|session| session.updated);
-    let total = |of: fn(&SessionInfo) -> u64| sessions.iter().map(of).sum::<u64>();
-    let page: Vec<_> = sessions
-        .iter()
-        .rev()
-        .skip(params.from.unwrap_or(0))
-        .take(SESSIONS_PER_PAGE)
-        .map(summary)
-        .collect();
-    Ok(
-        json!({"total": sessions.len(), "calls": total(|s| s.calls), "wire": total(|s| s.wire), "landed": total(|s| s.landed), "items": page}),
-    )
+    let mut sessions = bodycut_calls::list(&reader.store, |damage| tracing::warn!("{damage}"))?;
+    let search = params.search.to_lowercase();
+    sessions.retain(|session| session.info.name.to_lowercase().contains(&search));
+    sessions.sort_by_key(|session| session.info.updated);
+    let total = |of: fn(&Listed) -> u64| sessions.iter().map(of).sum::<u64>();
+    let page = sessions.iter().rev().skip(params.from.unwrap_or(0)).take(SESSIONS_PER_PAGE);
+    Ok(json!({
+        "total": sessions.len(), "calls": total(|session| session.overview.calls),
+        "wire": total(|session| session.info.wire), "landed": total(|session| session.info.landed),
+        "items": page.collect::<Vec<_>>(),
+    }))
 }
 
 pub fn timeline(reader: &Reader, params: &Params) -> Result<Value> {
-    let mut conversation = Conversation::open(reader.store.session(&params.session())?)?;
-    let timeline = Timeline::of(reader, &mut conversation)?;
-    let rows = &timeline.rows;
-    let page: Vec<_> = rows.iter().skip(params.from.unwrap_or(0)).take(CALLS_PER_PAGE).collect();
+    let mut calls = Calls::open(reader.store.session(&params.session())?)?;
+    let from = params.from.unwrap_or(0).min(calls.len());
+    let timeline = Timeline::of(reader, &mut calls, from)?;
+    let page: Vec<_> = timeline.rows.iter().skip(from % PART_CALLS).take(CALLS_PER_PAGE).collect();
     if params.from.is_some() {
-        return Ok(json!({"total": rows.len(), "items": page}));
+        return Ok(json!({"total": calls.len(), "items": page}));
     }
-    let is_rewrite = |row: &&Row| {
-        matches!(row.relation, Relation::Trimmed | Relation::Summarised | Relation::Edited)
+    let overview = bodycut_calls::Overview {
+        calls: calls.len() as u64,
+        is_traced: calls.is_traced(),
+        outcome: calls.outcome()?,
+        ..Default::default()
     };
-    let (every, every_rewrite) = (
-        rows.len().div_ceil(CHART_POINTS).max(1),
-        rows.iter().filter(is_rewrite).count().div_ceil(CHART_POINTS).max(1),
-    );
-    let mut rewrites = 0;
-    let points = rows.iter().enumerate().filter(|(index, row)| {
-        rewrites += usize::from(is_rewrite(row));
-        index % every == 0 || is_rewrite(row) && rewrites % every_rewrite == 0
-    });
-    let points: Vec<_> = points
-        .map(|(_, row)| {
-            json!([row.number, row.facts.request_bytes, row.relation, row.stream, row.facts.call])
-        })
-        .collect();
-    let count = |relation| rows.iter().filter(|row| row.relation == relation).count();
+    let [trimmed, summarised, edited] = timeline.rewrites;
     Ok(json!({
-        "summary": summary(conversation.session.info()), "total": rows.len(), "items": page, "points": points, "damage": timeline.damage,
-        "trimmed": count(Relation::Trimmed), "summarised": count(Relation::Summarised), "edited": count(Relation::Edited),
+        "summary": Listed { info: calls.info().clone(), overview }, "total": calls.len(), "items": page,
+        "points": timeline.points, "damage": timeline.damage,
+        "trimmed": trimmed, "summarised": summarised, "edited": edited,
     }))
 }
 
@@ -130,96 +145,102 @@ fn preview(text: &str, limit: usize) -> Value {
 }
 
 fn show(message: &Message, limit: usize) -> Value {
-    let blocks = message.blocks.iter().map(|block| {
-        let shown = match &*block.kind {
-            "tool_call" => preview(&Json::new(block.text.as_bytes()).pretty(), limit),
-            "text" | "tool_result" | "tool_error" | "thinking" => preview(&block.text, limit),
-            // Mostly base64, which nobody reads.
-            _ => preview(&block.text, if limit == PREVIEW { 160 } else { limit }),
-        };
-        json!({"kind": block.kind, "name": block.name, "preview": shown})
-    });
-    json!({"role": message.role, "blocks": blocks.collect::<Vec<_>>()})
+    let mut blocks = Vec::new();
+    for block in &message.blocks {
+        let is_prose = matches!(&*block.kind, "text" | "thinking" | "refusal" | "compaction");
+        // The rest is mostly base64, which nobody reads.
+        let is_read = is_prose || block.is_call() || block.kind.starts_with("tool_");
+        let limit = if limit == PREVIEW && !is_read { 160 } else { limit };
+        let arguments = block.call_arguments.as_ref().map(|arguments| preview(arguments, 80));
+        blocks.push(json!({
+            "kind": block.kind, "name": block.name, "call_id": block.call_id, "call_arguments": arguments,
+            "preview": preview(&block.shown(), limit),
+        }));
+    }
+    json!({"role": message.role, "blocks": blocks})
 }
 
 pub fn call(reader: &Reader, params: &Params) -> Result<Value> {
-    let mut conversation = Conversation::open(reader.store.session(&params.session())?)?;
-    let call = conversation.find(&params.id())?;
-    let prompt = conversation.prompt(&mut Parser::default(), call)?;
-    let total = prompt.as_ref().map_or(0, |prompt| prompt.outline.ids.len());
+    let mut calls = Calls::open(reader.store.session(&params.session())?)?;
+    let index = calls.find(&params.id())?;
+    let prompt = calls.prompt(index, &mut Parser::default())?;
+    let total = prompt.as_ref().map_or(0, |prompt| prompt.len());
     let messages = |from: usize, count: usize, limit| -> Vec<_> {
-        let shown = |index| {
-            prompt.as_ref().map(|prompt| json!({"index": index, "path": prompt.outline.path(index), "message": show(&prompt.message(index), limit)}))
-        };
-        (from..total).take(count).filter_map(shown).collect()
+        let Some(prompt) = &prompt else { return Vec::new() };
+        let item = |at| json!({"index": at, "path": prompt.path(at), "message": show(&prompt.message(at), limit)});
+        (from..total).take(count).map(item).collect()
     };
-    if let Some(from) = params.from {
-        return Ok(
-            json!({"total": total, "items": if params.whole { messages(from, 1, usize::MAX) } else { messages(from, MESSAGES_PER_PAGE, PREVIEW) }}),
-        );
+    match params.from {
+        Some(from) if params.whole => return Ok(json!({"items": messages(from, 1, usize::MAX)})),
+        Some(from) => return Ok(json!({"items": messages(from, MESSAGES_PER_PAGE, PREVIEW)})),
+        None => {}
     }
 
-    let timeline = Timeline::of(reader, &mut conversation)?;
-    let row = timeline.row(&conversation.calls[call].id)?;
-    let next = timeline
-        .rows
-        .iter()
-        .filter(|next| next.previous.as_ref() == Some(&row.facts.call))
-        .max_by_key(|next| next.stream == row.stream);
-    let (request, mut raw) = (conversation.calls[call].request.clone(), Vec::new());
-    if let Some(request) = request.as_ref().filter(|_| prompt.is_none()) {
-        conversation.session.read(request, &mut raw)?;
+    let timeline = Timeline::of(reader, &mut calls, index)?;
+    let row = timeline.rows.iter().find(|row| row.call.number == index + 1);
+    let row = row.ok_or_else(|| Error::NoCall(params.id()))?;
+    let id = Some(escape(&row.call.id));
+    let successors = timeline.rows.iter().filter(|next| next.previous == id);
+    let next = successors.max_by_key(|next| next.stream == row.stream);
+    let part_id = |part: &Option<bodycut_calls::Part>| Some(escape(part.as_ref()?.id.as_ref()?));
+    let request = part_id(&row.call.request);
+    let mut raw = None;
+    if let ([Some(body), _], None, Some(_)) = (calls.bodies(index)?, &prompt, &request) {
+        let mut bytes = Vec::new();
+        calls.session().read(&body, &mut bytes)?;
+        raw = Some(preview(&bodycut_prompt::escaped(&bytes), 20 * PREVIEW));
     }
-    let as_text = |bytes: &[u8]| preview(&String::from_utf8_lossy(bytes), 20 * PREVIEW);
-    let response = conversation.answer(call)?.map(|(id, bytes)| {
-        let said: Vec<_> = answer(&bytes).iter().map(|message| show(message, 100 * PREVIEW)).collect();
-        json!({"id": spell_name(&id), "raw": said.is_empty().then(|| as_text(&bytes)), "messages": said})
+    let response = calls.answer(index)?.map(|response| {
+        let said: Vec<_> =
+            response.messages().iter().map(|message| show(message, 100 * PREVIEW)).collect();
+        let raw = said.is_empty().then(|| preview(&response.raw(), 20 * PREVIEW));
+        let id = part_id(&row.call.response).or(request.clone());
+        json!({"id": id, "raw": raw, "messages": said, "finish_reason": response.finish_reason()})
     });
-    let named = |list: &[(String, String)]| -> Vec<_> {
+    let named = |list: &[Setting]| -> Vec<_> {
         list.iter()
-            .map(|(name, json)| {
-                json!([name, preview(&Json::new(json.as_bytes()).pretty(), 10 * PREVIEW)])
-            })
+            .map(|setting| json!([setting.name, preview(&setting.pretty(), 10 * PREVIEW)]))
             .collect()
     };
     // The newest messages are what a reader came for. The first ones give the setting.
     let front = if total > MESSAGES_PER_PAGE { 2 } else { total };
     let mut items = messages(0, front, PREVIEW);
-    items.extend(messages(
-        total.saturating_sub(MESSAGES_PER_PAGE / 2).max(front),
-        MESSAGES_PER_PAGE,
-        PREVIEW,
-    ));
+    let newest = total.saturating_sub(MESSAGES_PER_PAGE / 2).max(front);
+    items.extend(messages(newest, MESSAGES_PER_PAGE, PREVIEW));
+    let settings = prompt.as_ref().map(|prompt| prompt.settings());
     Ok(json!({
-        "row": row, "next": next.map(|next| &next.facts.call), "total": total, "items": items, "response": response,
-        "request": request.map(|request| spell_name(&request.id)), "raw": (!raw.is_empty()).then(|| as_text(&raw)), "error": conversation.error(call)?,
-        "tools": prompt.as_ref().map(|prompt| named(&prompt.tools)), "parameters": prompt.as_ref().map(|prompt| named(&prompt.parameters)),
+        "row": row, "next": next.map(|next| escape(&next.call.id)), "total": total, "items": items,
+        "response": response, "request": request, "raw": raw,
+        "is_partial": prompt.as_ref().is_some_and(|prompt| prompt.is_partial()),
+        "may_hide_tools": prompt.as_ref().is_none_or(|prompt| prompt.may_hide_tools()),
+        "tools": settings.map(|settings| named(&settings.tools)),
+        "parameters": settings.map(|settings| named(&settings.parameters)),
     }))
 }
 
-pub fn diff(reader: &Reader, params: &Params) -> Result<Value, Error> {
-    let mut conversation = Conversation::open(reader.store.session(&params.session())?)?;
-    let call = conversation.find(&params.id())?;
+pub fn diff(reader: &Reader, params: &Params) -> Result<Value> {
+    let mut calls = Calls::open(reader.store.session(&params.session())?)?;
+    let later = calls.find(&params.id())?;
     let against = match &params.against {
         Some(against) => Some(against.clone()),
-        None => Timeline::of(reader, &mut conversation)?
-            .row(&conversation.calls[call].id)?
-            .previous
-            .clone(),
+        None => {
+            let timeline = Timeline::of(reader, &mut calls, later)?;
+            let row = timeline.rows.iter().find(|row| row.call.number == later + 1);
+            row.and_then(|row| row.previous.clone())
+        }
     };
-    let earlier = against
-        .as_ref()
-        .map(|against| conversation.find(&parse_name(against).unwrap_or_default()))
-        .transpose()?;
+    let Some(against) = against else { return Ok(Value::Null) };
+    let earlier = calls.find(&unescape(&against))?;
     let mut parser = Parser::default();
-    let before =
-        earlier.map(|earlier| conversation.prompt(&mut parser, earlier)).transpose()?.flatten();
-    let (Some(before), Some(after)) = (before, conversation.prompt(&mut parser, call)?) else {
+    let (Some(before), Some(after)) =
+        (calls.prompt(earlier, &mut parser)?, calls.prompt(later, &mut parser)?)
+    else {
         return Ok(Value::Null);
     };
     let diff = Diff::new(&before, &after, Detail::Brief);
-    let page = diff.changes().skip(params.from.unwrap_or(0)).take(CHANGES_PER_PAGE);
-    Ok(
-        json!({"against": against, "counts": diff.counts(), "break": diff.cache_break(), "total": diff.change_count(), "items": page.collect::<Vec<_>>()}),
-    )
+    let page: Vec<_> = diff.changes(params.from.unwrap_or(0)).take(CHANGES_PER_PAGE).collect();
+    Ok(json!({
+        "against": against, "counts": diff.counts(), "verdict": Cache::between(&before, &after),
+        "total": diff.change_count(), "items": page,
+    }))
 }

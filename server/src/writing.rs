@@ -6,15 +6,15 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use bodycut_calls::langsmith::Prepared;
 use bodycut_calls::langsmith::wire::{self, Delivery, MAX_PARTS, Route, UNREADABLE};
+use bodycut_calls::names::unescape;
 use bodycut_store::{Error, Labels, Put, Target};
 use serde_json::{Value, json};
 
-use super::Shared;
-use super::intake::{Intake, Undecodable};
-use super::refusal::Refusal;
-use bodycut_calls::langsmith::Prepared;
-use bodycut_calls::output::{parse_name, say};
+use crate::Shared;
+use crate::intake::{Intake, Undecodable};
+use crate::refusal::Refusal;
 
 type Answer = Result<(StatusCode, Json<Value>), Refusal>;
 
@@ -32,13 +32,6 @@ pub async fn info() -> Json<Value> {
             "scale_down_nempty_trigger": 4,
         },
     }))
-}
-
-pub async fn health(server: Shared) -> Answer {
-    match server.trouble.get() {
-        None => Ok((StatusCode::OK, Json(json!({"status": "ok"})))),
-        Some(why) => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)),
-    }
 }
 
 pub async fn multipart(server: Shared, headers: HeaderMap, body: Body) -> Answer {
@@ -68,6 +61,15 @@ pub async fn feedback(server: Shared, headers: HeaderMap, body: Body) -> Answer 
     ingest(server, Route::Feedback, &headers, body).await
 }
 
+pub async fn update_feedback(
+    server: Shared,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    ingest(server, Route::FeedbackUpdate(id), &headers, body).await
+}
+
 /// A client with a wrong endpoint drops its traces quietly, so the first such write is logged.
 pub async fn unknown(method: Method, uri: Uri) -> Refusal {
     static FIRST: Once = Once::new();
@@ -76,7 +78,7 @@ pub async fn unknown(method: Method, uri: Uri) -> Refusal {
         uri.path()
     );
     if method != Method::GET {
-        FIRST.call_once(|| say(&why));
+        FIRST.call_once(|| tracing::warn!("{why}"));
     }
     Refusal::new(StatusCode::NOT_FOUND, why)
 }
@@ -120,9 +122,12 @@ async fn ingest(server: Shared, route: Route, headers: &HeaderMap, body: Body) -
 /// The session and the id in `/bodies/SESSION/ID`. Only the session may hold bare slashes.
 pub fn body_address(uri: &Uri) -> Result<(String, String), Refusal> {
     let names = uri.path().split_once("/bodies/").and_then(|(_, rest)| rest.rsplit_once('/'));
-    names
-        .and_then(|(session, id)| parse_name(session).ok().zip(parse_name(id).ok()))
-        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "a body's path is /bodies/SESSION/ID"))
+    match names {
+        Some((session, id)) if !session.is_empty() && !id.is_empty() => {
+            Ok((unescape(session), unescape(id)))
+        }
+        _ => Err(Refusal::new(StatusCode::NOT_FOUND, "a body's path is /bodies/SESSION/ID")),
+    }
 }
 
 pub async fn put_body(server: Shared, uri: Uri, headers: HeaderMap, body: Body) -> Answer {
@@ -130,7 +135,7 @@ pub async fn put_body(server: Shared, uri: Uri, headers: HeaderMap, body: Body) 
     let (session, id) = body_address(&uri)?;
     let mut bytes = body.map_err(|body| Refusal::new(StatusCode::BAD_REQUEST, body.why))?;
     if !server.settings.keeps_content {
-        bytes = json!({"bytes": bytes.len()}).to_string().into();
+        bytes = bodycut_calls::stand_in(&bytes).into();
     }
     let labels = Labels::new(if id.ends_with(":response") { "response" } else { "request" }, "");
     let outcome = intake.commit(move |batch| {

@@ -5,13 +5,13 @@ use std::io::{self, IoSlice, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use anyhow::Result;
+use bodycut_calls::names::escape;
+use bodycut_calls::{Calls, Content, find_part, for_each_body};
 use bodycut_reference::Cutter;
-use bodycut_store::{Error, Session};
+use bodycut_store::{BodyError, Error, Session};
 
-use super::{Global, chosen_sessions, open_session};
-use bodycut_calls::calls::Conversation;
-use bodycut_calls::langsmith as traced;
-use bodycut_calls::output::{self, parse_name};
+use super::{Global, chosen_sessions, open_session, report_damage};
+use crate::output::{self, parse_name};
 use bodycut_calls::sd::SdSession;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Cat {
     /// Without it, every session in turn
     #[arg(value_parser = parse_name)]
     session: Option<String>,
-    /// Print only this body, with nothing added
+    /// Print only this body, with nothing added. A call's are CALL:request and CALL:response
     #[arg(value_parser = parse_name)]
     id: Option<String>,
 }
@@ -43,49 +43,38 @@ impl Cat {
 
     fn print_sd(&self, mut session: SdSession, printer: &mut Printer) -> Result<()> {
         session.check_name(self.session.as_deref())?;
-        let (ids, mut bytes) =
-            (self.id.clone().map_or_else(|| session.ids(), |id| vec![id]), Vec::new());
-        ids.iter().try_for_each(|id| {
-            printer.print(
-                session.cutter.rebuild(id, &mut bytes).map(|()| vec![&*bytes]).map_err(Error::Body),
-            )
-        })
+        let mut bytes = Vec::new();
+        for id in self.id.clone().map_or_else(|| session.ids(), |id| vec![id]) {
+            let rebuilt = session.cutter.rebuild(&id, &mut bytes);
+            printer.print(rebuilt.map(|()| vec![&*bytes]).map_err(Error::Body))?;
+        }
+        Ok(())
     }
 
     fn print_stored(&self, mut session: Session, printer: &mut Printer) -> Result<()> {
-        match (&self.id, session.info().is_traced) {
-            (Some(id), true) => {
-                let mut bytes = Vec::new();
-                printer
-                    .print(traced::read(&mut session, id, &mut bytes).map(|()| vec![&*bytes]))?;
-                if !printer.is_whole {
-                    output::say(
-                        "a call's bodies are CALL:request and CALL:response; `ls SESSION --all` lists every id",
-                    );
+        let Some(id) = &self.id else {
+            let damage =
+                for_each_body(session, |session, body| printer.print(session.pieces(body)))?;
+            printer.is_whole &= report_damage(&damage);
+            return Ok(());
+        };
+        match find_part(&mut session, id) {
+            Err(bodycut_calls::Error::Store(missing @ Error::Body(BodyError::NotFound { .. }))) => {
+                let mut calls = Calls::open(session)?;
+                match calls.find_part(id) {
+                    Ok(content) => {
+                        if let Content::Body(body) = &content {
+                            output::say(format_args!("{} is {}", escape(id), escape(&body.id)));
+                        }
+                        printer.print_content(calls.session(), content)
+                    }
+                    Err(ambiguous @ bodycut_calls::Error::Ambiguous(_)) => Err(ambiguous.into()),
+                    Err(_) => anyhow::bail!(
+                        "{missing}; a call's bodies are CALL:request and CALL:response, and `ls SESSION --all` lists every id"
+                    ),
                 }
-                Ok(())
             }
-            (Some(id), false) => {
-                printer.print(session.find(id).and_then(|body| session.pieces(&body)))
-            }
-            (None, true) => {
-                let mut conversation = Conversation::open(session)?;
-                printer.is_whole &= conversation.report_damage();
-                if conversation.calls.is_empty() && self.session.is_some() {
-                    output::say(traced::NO_CALLS);
-                }
-                let mut bodies = conversation
-                    .calls
-                    .iter()
-                    .flat_map(|call| [&call.request, &call.response])
-                    .flatten()
-                    .chain(&conversation.others);
-                bodies.try_for_each(|body| printer.print(conversation.session.pieces(body)))
-            }
-            (None, false) => {
-                session.for_each(|session, body| printer.print(session.pieces(&body)))?;
-                session.check_records().or_else(|damage| printer.print(Err(damage)))
-            }
+            content => printer.print_content(&mut session, content?),
         }
     }
 }
@@ -111,6 +100,13 @@ impl Printer {
         })
     }
 
+    fn print_content(&mut self, session: &mut Session, content: Content) -> Result<()> {
+        match content {
+            Content::Body(body) => self.print(session.pieces(&body)),
+            Content::Bytes(bytes) => self.print(Ok(vec![&bytes])),
+        }
+    }
+
     /// Prints a body from its pieces. One that cannot be read is reported, and costs no other.
     fn print(&mut self, body: Result<Vec<&[u8]>, Error>) -> Result<()> {
         let mut pieces = match body {
@@ -121,7 +117,9 @@ impl Printer {
             }
             other => other?,
         };
-        pieces.extend(self.ends_lines.then_some(&b"\n"[..]));
+        if self.ends_lines {
+            pieces.push(b"\n");
+        }
         if self.is_terminal {
             return Ok(self.out.write_all(
                 output::harmless(&String::from_utf8_lossy(&pieces.concat())).as_bytes(),

@@ -9,7 +9,7 @@ use bodycut_store::{Copied, CopyEvent, Selection};
 use serde_json::json;
 
 use super::{Global, open_store};
-use bodycut_calls::output::{self, count, parse_name, size};
+use crate::output::{self, count, parse_name, size};
 
 #[derive(clap::Args)]
 pub struct Copy {

@@ -4,21 +4,21 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use bodycut_prompt::diff::{Break, Change, Detail};
+use bodycut_calls::names::escape;
+use bodycut_calls::{Calls, View};
 use bodycut_prompt::history::{Counts, Fate};
-use bodycut_prompt::prompt::Parser;
-use serde_json::json;
+use bodycut_prompt::{Break, Cache, Change, Detail, Parser};
+use serde::Serialize;
 
 use super::Global;
-use bodycut_calls::calls::Conversation;
-use bodycut_calls::langsmith::WHOSE_VIEW;
-use bodycut_calls::output::{self, count, harmless, parse_name, size, spell_name};
+use crate::output::{self, count, harmless, parse_name, size};
 
 #[derive(clap::Args)]
 pub struct Diff {
     #[arg(value_parser = parse_name)]
     session: String,
-    /// A call, which is compared with the one before it; or the earlier of two
+    /// A call, by its id, its number or the start of its id. It is compared with the one before
+    /// it, or is the earlier of two
     #[arg(value_parser = parse_name)]
     id: String,
     /// The later of two calls
@@ -29,81 +29,96 @@ pub struct Diff {
     full: bool,
 }
 
+#[derive(Serialize)]
+struct Report {
+    session: String,
+    previous: String,
+    call: String,
+    counts: Counts,
+    #[serde(flatten)]
+    cache: Cache,
+    changes: Vec<Change>,
+}
+
 impl Diff {
     pub fn run(self, global: &Global) -> Result<bool> {
         let store = global.store(false)?;
-        let mut conversation = Conversation::open(store.session(&self.session)?)?;
-        let given = conversation.find(&self.id)?;
-        let (earlier, later) = match &self.later {
-            Some(later) => (given, conversation.find(later)?),
-            None => {
-                let name = spell_name(&conversation.calls[given].id);
-                let row = conversation.timeline()?.into_iter().find(|row| row.facts.call == name);
-                let row = row.with_context(|| format!("body {name} is a response, not a call"))?;
-                let previous = row.previous.and_then(|previous| parse_name(&previous).ok());
-                let previous = previous.with_context(|| {
-                    format!(
-                        "call {name} has no predecessor; give two ids to compare it with another"
-                    )
-                })?;
-                (conversation.find(&previous)?, given)
-            }
-        };
-        let (mut parser, names) = (
-            Parser::default(),
-            [earlier, later].map(|call| spell_name(&conversation.calls[call].id)),
-        );
-        let mut prompt = |call, name| {
-            conversation.prompt(&mut parser, call)?.with_context(|| {
+        let mut calls = Calls::open(store.session(&self.session)?)?;
+        let [earlier, later] = self.pair(&mut calls)?;
+        let previous = escape(&calls.id(earlier));
+        let call = escape(&calls.id(later));
+        let mut parser = Parser::default();
+        let mut prompt = |index, name| {
+            calls.prompt(index, &mut parser)?.with_context(|| {
                 format!("the request of call {name} was not kept, or has no list of messages")
             })
         };
-        let (before, after) = (prompt(earlier, &names[0])?, prompt(later, &names[1])?);
-        let diff = bodycut_prompt::diff::Diff::new(
-            &before,
-            &after,
-            if self.full || global.json { Detail::Full } else { Detail::Brief },
-        );
-        let mut changes = diff.changes();
+        let before = prompt(earlier, &previous)?;
+        let after = prompt(later, &call)?;
+        let detail = if self.full || global.json { Detail::Full } else { Detail::Brief };
+        let diff = bodycut_prompt::Diff::new(&before, &after, detail);
+        let counts = diff.counts();
+        let cache = Cache::between(&before, &after);
 
         let mut out = std::io::BufWriter::new(anstream::stdout().lock());
         if global.json {
-            let report = json!({
-                "session": spell_name(&self.session), "previous": names[0], "call": names[1],
-                "counts": diff.counts(), "cache_break": diff.cache_break(), "changes": changes.collect::<Vec<_>>(),
-            });
-            output::json_line(&mut out, &report)?;
-        } else {
-            let (Counts { kept, dropped, changed, added }, bold) =
-                (diff.counts(), Style::new().bold());
-            writeln!(
-                out,
-                "{bold}{} → {}{bold:#}: {kept} kept, {dropped} dropped, {changed} changed, {added} added",
-                names[0], names[1]
+            let session = escape(&self.session);
+            let changes = diff.changes(0).collect();
+            output::json_line(
+                &mut out,
+                &Report { session, previous, call, counts, cache, changes },
             )?;
-            writeln!(out, "{}", harmless(&explain(diff.cache_break())))?;
-            changes.try_for_each(|change| print(&mut out, &change))?;
+        } else {
+            let Counts { kept, dropped, changed, added } = counts;
+            let bold = Style::new().bold();
+            write!(out, "{bold}{previous} → {call}{bold:#}: ")?;
+            writeln!(out, "{kept} kept, {dropped} dropped, {changed} changed, {added} added")?;
+            writeln!(out, "{}", harmless(&explain(&cache)).replace('\n', "\\n"))?;
+            diff.changes(0).try_for_each(|change| print(&mut out, &change))?;
         }
         out.flush()?;
-        if conversation.session.info().is_traced && !global.json {
-            output::say(WHOSE_VIEW);
+        if calls.get(later)?.view == View::Framework && !global.json {
+            output::say(View::FRAMEWORK_NOTICE);
         }
         Ok(true)
     }
+
+    /// The indexes of the earlier call and the later one.
+    fn pair(&self, calls: &mut Calls) -> Result<[usize; 2]> {
+        let given = calls.find(&self.id)?;
+        if let Some(later) = &self.later {
+            return Ok([given, calls.find(later)?]);
+        }
+        let earlier = calls.step(given)?.previous.with_context(|| {
+            let name = escape(&calls.id(given));
+            format!("call {name} has no predecessor; give two ids to compare it with another")
+        })?;
+        Ok([earlier, given])
+    }
 }
 
-fn explain(found: Option<Break>) -> String {
-    let Some(Break { path, offset, messages_after, bytes_after, bytes }) = found else {
-        return "The earlier prompt is a prefix of the later one, so a provider's cache can hold."
-            .into();
+fn explain(cache: &Cache) -> String {
+    let Break { path, offset, why, messages_after, bytes_after, bytes } = match cache {
+        Cache::Holds => {
+            return "The earlier prompt is a prefix of the later one, so a provider's cache can hold.".into();
+        }
+        Cache::Unknown(reason) => {
+            return format!("What becomes of the cache is unknown: {reason}.");
+        }
+        Cache::Breaks(found) => found,
     };
-    let within =
-        if offset > 0 { format!(", after {}", count(offset, "character")) } else { String::new() };
-    let share = output::percent(output::landed_pct(bytes_after as u64, bytes as u64));
+    let mut place = path.clone();
+    if *offset > 0 {
+        place += &format!(", after {}", count(*offset, "character"));
+    }
+    if let Some(why) = why {
+        place += &format!(": {why}");
+    }
+    let share = output::percent(output::landed_pct(*bytes_after as u64, *bytes as u64));
     format!(
-        "The prefix ends at {path}{within}. From there on: {}, {} ({share} of the prompt).",
-        count(messages_after, "message"),
-        size(bytes_after)
+        "The prefix ends at {place}. From there on: {}, {} ({share} of the prompt).",
+        count(*messages_after, "message"),
+        size(*bytes_after)
     )
 }
 
@@ -116,6 +131,8 @@ fn print(
         Fate::Dropped => format!("{path} dropped: {title}"),
         Fate::Changed => format!("{path} changed: {title}"),
         Fate::Added => format!("{path} added: {title}"),
+        Fate::Reordered => format!("{path} reordered: {title}"),
+        Fate::Respelled => format!("{path} reads the same, and is sent another way: {title}"),
     };
     let style =
         if *fate == Fate::Kept { Style::new().dimmed() } else { AnsiColor::Cyan.on_default() };

@@ -3,13 +3,19 @@
 use std::io::Write;
 
 use anyhow::Result;
+use bodycut_calls::names::escape;
+use bodycut_calls::{Calls, Row, Status, View};
+use bodycut_prompt::Cache;
 use bodycut_prompt::history::Relation;
 use serde::Serialize;
 
-use super::{Global, chosen_sessions, open_session};
-use bodycut_calls::calls::{Conversation, Row};
-use bodycut_calls::langsmith::{NO_CALLS, WHOSE_VIEW};
-use bodycut_calls::output::{self, Report, parse_name, spell_name};
+use super::{Global, chosen_sessions, open_session, report_damage, say_no_calls};
+use crate::output::{self, parse_name};
+use crate::table::Table;
+
+const HEADINGS: [&str; 10] = [
+    "STREAM", "CALL", "RELATION", ">KEPT", ">DROPPED", ">CHANGED", ">ADDED", ">BYTES", "CACHE", "",
+];
 
 #[derive(clap::Args)]
 pub struct History {
@@ -27,73 +33,99 @@ struct Line<'a> {
 
 impl History {
     pub fn run(self, global: &Global) -> Result<bool> {
-        let (store, mut is_well, mut has_traces) = (global.store(false)?, true, false);
+        let store = global.store(false)?;
+        let mut is_well = true;
+        let mut has_traces = false;
         for name in chosen_sessions(&store, self.session.as_ref(), &mut is_well)? {
             let Some(session) = open_session(&store, &name, &mut is_well)? else { continue };
-            let mut conversation = Conversation::open(session)?;
-            let (rows, session) = (conversation.timeline()?, spell_name(&name));
-            if self.session.is_none() && !global.json && !rows.is_empty() {
-                writeln!(std::io::stdout(), "\n{session}")?;
+            let mut calls = Calls::open(session)?;
+            if calls.is_empty() && (self.session.is_some() || calls.is_log()) {
+                say_no_calls(&calls);
             }
-            let headings = [
-                "STREAM", "CALL", "RELATION", ">KEPT", ">DROPPED", ">CHANGED", ">ADDED", ">BYTES",
-                "",
-            ];
-            let mut report = Report::new(global.json, &headings);
-            for (index, row) in rows.iter().enumerate() {
-                let above = index.checked_sub(1).map(|above| &rows[above]);
-                report.row(&Line { session: &session, row }, || cells(row, above))?;
-            }
-            report.flush()?;
-            is_well &= conversation.report_damage();
-            let is_traced = conversation.session.info().is_traced;
-            has_traces |= is_traced && !rows.is_empty();
-            if is_traced && rows.is_empty() && self.session.is_some() {
-                output::say(NO_CALLS);
-            }
+            self.print(&mut calls, global.json)?;
+            is_well &= report_damage(calls.damage());
+            has_traces |= calls.is_traced() && !calls.is_empty();
         }
         if has_traces && !global.json {
-            output::say(WHOSE_VIEW);
+            output::say(View::FRAMEWORK_NOTICE);
         }
         Ok(is_well)
+    }
+
+    fn print(&self, calls: &mut Calls, json: bool) -> Result<()> {
+        let session = escape(&calls.info().name);
+        let outcome = calls.outcome()?;
+        if self.session.is_none() && !json && (!calls.is_empty() || outcome.failure().is_some()) {
+            writeln!(std::io::stdout(), "\n{session}")?;
+        }
+        let mut table = Table::new(json, &HEADINGS);
+        let mut timeline = calls.timeline();
+        while let rows = timeline.next_part()?
+            && !rows.is_empty()
+        {
+            for (index, row) in rows.iter().enumerate() {
+                table.row(&Line { session: &session, row }, || cells(row, rows[..index].last()))?;
+            }
+        }
+        table.flush()?;
+        drop(table);
+        if let Some(failure) = outcome.failure() {
+            let line =
+                format!("failed in {} ({}): {}", failure.name, escape(&failure.run), failure.error);
+            if json {
+                output::say(format_args!("{session} {line}"));
+            } else {
+                writeln!(std::io::stdout(), "{}", output::harmless(&line))?;
+            }
+        }
+        Ok(())
     }
 }
 
 fn cells(row: &Row, above: Option<&Row>) -> Vec<String> {
-    let Row { facts, counts, .. } = row;
-    let starts_here = above.is_none_or(|above| above.stream != row.stream);
-    let stream = match (row.stream.split_once(':'), &facts.run) {
-        _ if !starts_here => String::new(),
-        (Some(("tool", _)), Some(run)) => {
-            format!("tool {}", run.tool.as_deref().unwrap_or_default())
-        }
-        (Some((kind, _)), Some(_)) => kind.into(),
-        _ => row.stream.clone(),
+    let Row { call, counts, .. } = row;
+    let mut cells = vec![String::new(), escape(&call.id), row.relation.to_string()];
+    if above.is_none_or(|above| above.stream != row.stream) {
+        cells[0] = stream_label(row);
+    }
+    for number in [counts.kept, counts.dropped, counts.changed, counts.added] {
+        cells.push(if row.relation == Relation::Unknown { "-".into() } else { number.to_string() });
+    }
+    cells.push(output::number(call.request.as_ref().map(|request| request.len)));
+    cells.push(if row.relation == Relation::First { "-" } else { row.cache.word() }.into());
+
+    let mut notes = Vec::new();
+    match &row.cache {
+        Cache::Breaks(found) => notes.push(format!("at {}", found.path)),
+        Cache::Unknown(reason) if row.relation != Relation::First => notes.push(reason.clone()),
+        _ => {}
+    }
+    if let Some(previous) = &row.previous
+        && above.is_none_or(|above| escape(&above.call.id) != *previous && above.depth <= row.depth)
+    {
+        notes.push(format!("after {previous}"));
+    }
+    if let Some(writer) = &row.summary_by {
+        notes.push(format!("summary by {writer}"));
+    }
+    match call.error_gist() {
+        Some(error) => notes.push(format!("error: {error}")),
+        None if call.status == Status::Running => notes.push("running".into()),
+        None => {}
+    }
+    cells.push(notes.join("; "));
+    cells
+}
+
+fn stream_label(row: &Row) -> String {
+    let name = match (row.stream.split_once(':'), &row.call.parent) {
+        _ if row.call.view != View::Framework => row.stream.clone(),
+        (Some(("tool", _)), Some(tool)) => format!("tool {}", tool.name),
+        (Some((kind, _)), _) => kind.into(),
+        (None, _) => row.stream.clone(),
     };
-    let indent = if row.depth > 0 && starts_here {
-        format!("{}└ ", "  ".repeat(row.depth - 1))
-    } else {
-        String::new()
-    };
-    let is_elsewhere = |previous: &&String| {
-        above.is_none_or(|above| above.facts.call != **previous && above.depth <= row.depth)
-    };
-    let notes = [
-        row.previous.as_ref().filter(is_elsewhere).map(|previous| format!("after {previous}")),
-        row.summary_by.as_ref().map(|writer| format!("summary by {writer}")),
-        facts.run.as_ref().map(|run| run.status.to_owned()).filter(|status| status != "ok"),
-    ];
-    let numbers = [counts.kept, counts.dropped, counts.changed, counts.added];
-    let numbers = numbers.map(|number| {
-        if row.relation == Relation::Unknown { "-".into() } else { number.to_string() }
-    });
-    let (bytes, notes) = (
-        facts.request_bytes.map_or("-".into(), |bytes| bytes.to_string()),
-        notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
-    );
-    [indent + &stream, facts.call.clone(), row.relation.to_string()]
-        .into_iter()
-        .chain(numbers)
-        .chain([bytes, notes])
-        .collect()
+    match row.depth {
+        0 => name,
+        depth => format!("{}└ {name}", "  ".repeat(depth - 1)),
+    }
 }

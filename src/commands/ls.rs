@@ -1,21 +1,23 @@
 //! `bodycut ls`.
 
 use anyhow::Result;
-use bodycut_store::{Session, SessionInfo};
+use bodycut_calls::names::escape;
+use bodycut_calls::sd::SdSession;
+use bodycut_calls::{Call, Calls, Listed, View, for_each_part, time};
+use bodycut_store::Session;
+use serde::Serialize;
 use serde_json::json;
 
-use super::{Global, list_sessions};
-use bodycut_calls::calls::Conversation;
-use bodycut_calls::langsmith as traced;
-use bodycut_calls::output::{self, Report, parse_name, size, spell_name};
-use bodycut_calls::sd::SdSession;
+use super::{Global, report_damage, say_no_calls};
+use crate::output::{self, number, parse_name, size};
+use crate::table::Table;
 
 #[derive(clap::Args)]
 pub struct Ls {
-    /// List this session's bodies, or its model calls if it is traced
+    /// List this session's model calls
     #[arg(value_parser = parse_name)]
     session: Option<String>,
-    /// In a traced session, list every part of every run, by the id that `cat` takes
+    /// List every body and every part of a run, by the id that `cat` takes
     #[arg(long, requires = "session")]
     all: bool,
 }
@@ -23,158 +25,183 @@ pub struct Ls {
 impl Ls {
     pub fn run(self, global: &Global) -> Result<bool> {
         match (global.sd_session()?, &self.session) {
-            (Some(session), None) => print_sessions(&[(None, summarise(&session))], global.json)?,
+            (Some(session), None) => print_sessions(&[(None, session.listed())], global.json)?,
             (Some(session), name) => {
                 session.check_name(name.as_deref())?;
                 list_sd_bodies(&session, global.json)?;
             }
-            (None, None) => {
-                let mut store = global.whole_store(false)?;
-                let mut sessions = Vec::new();
-                let mut is_well = true;
-                for tenant in global
-                    .tenant
-                    .clone()
-                    .map_or_else(|| store.tenants(), |tenant| Ok(vec![tenant]))?
-                {
-                    store.set_tenant(&tenant);
-                    for session in list_sessions(&store, &mut is_well)? {
-                        sessions.push((Some(tenant.clone()), session));
-                    }
-                }
-                print_sessions(&sessions, global.json)?;
-                return Ok(is_well);
-            }
+            (None, None) => return list_sessions(global),
             (None, Some(name)) => {
                 let store = global.store(false)?;
-                let session = store.session(name)?;
-                match (session.info().is_traced, self.all) {
-                    (false, _) => list_bodies(session, global.json)?,
-                    (true, true) => list_parts(session, global.json)?,
-                    (true, false) => return list_calls(Conversation::open(session)?, global.json),
+                let mut calls = Calls::open(store.session(name)?)?;
+                if calls.is_log() && (self.all || calls.is_empty()) {
+                    list_bodies(&mut calls, global.json)?;
+                } else if self.all {
+                    list_parts(calls.session(), global.json)?;
+                } else {
+                    list_calls(&mut calls, global.json)?;
                 }
+                return Ok(report_damage(calls.damage()));
             }
         }
         Ok(true)
     }
 }
 
-fn summarise(session: &SdSession) -> SessionInfo {
-    let entries = session.cutter.ledger().entries();
-    let written = humantime::parse_rfc3339_weak(&session.header.at).ok();
-    SessionInfo {
-        name: session.header.session.clone(),
-        is_traced: false,
-        calls: entries.iter().filter(|entry| entry.labels().role == "request").count() as u64,
-        bodies: entries.len() as u64,
-        wire: entries.iter().map(|entry| entry.len as u64).sum(),
-        landed: session.landed,
-        updated: written.map_or(0, output::unix_seconds),
+fn list_sessions(global: &Global) -> Result<bool> {
+    let mut store = global.whole_store(false)?;
+    let tenants = match &global.tenant {
+        Some(tenant) => vec![tenant.clone()],
+        None => store.tenants()?,
+    };
+    let mut sessions = Vec::new();
+    let mut is_well = true;
+    for tenant in &tenants {
+        store.set_tenant(tenant);
+        let listed = bodycut_calls::list(&store, |damage| {
+            output::say(damage);
+            is_well = false;
+        })?;
+        sessions.extend(listed.into_iter().map(|session| (Some(&**tenant), session)));
     }
+    print_sessions(&sessions, global.json)?;
+    Ok(is_well)
 }
 
-fn print_sessions(sessions: &[(Option<String>, SessionInfo)], json: bool) -> Result<()> {
-    let headings = ["TENANT", "SESSION", ">CALLS", ">WIRE", ">LANDED", ">LANDED-%", "UPDATED"];
-    let hidden = usize::from(sessions.iter().all(|(tenant, _)| *tenant == sessions[0].0));
-    let mut report = Report::new(json, &headings[hidden..]);
-    for (tenant, SessionInfo { name, is_traced, calls, bodies, wire, landed, updated }) in sessions
-    {
-        let (tenant, name) = (tenant.as_deref().map(spell_name), spell_name(name));
-        let (share, updated) = (output::landed_pct(*landed, *wire), output::time(*updated));
-        let object = json!({
-            "session": name, "tenant": tenant, "traced": is_traced, "calls": calls, "bodies": bodies,
-            "wire": wire, "landed": landed, "landed_pct": share, "updated": updated,
-        });
-        report.row(&object, || {
+#[derive(Serialize)]
+struct SessionLine<'a> {
+    tenant: Option<String>,
+    #[serde(flatten)]
+    session: &'a Listed,
+}
+
+fn print_sessions(sessions: &[(Option<&str>, Listed)], json: bool) -> Result<()> {
+    let headings =
+        ["TENANT", "SESSION", ">CALLS", ">WIRE", ">LANDED", ">LANDED-%", "UPDATED", "STATUS"];
+    let has_one_tenant = sessions.iter().all(|(tenant, _)| *tenant == sessions[0].0);
+    let hidden = usize::from(has_one_tenant);
+    let mut table = Table::new(json, &headings[hidden..]);
+    for (tenant, session) in sessions {
+        let Listed { info, overview } = session;
+        table.row(&SessionLine { tenant: tenant.map(escape), session }, || {
+            let status = match overview.outcome.failure() {
+                Some(failure) => format!("failed in {}: {}", failure.name, failure.error),
+                None => overview.outcome.word().into(),
+            };
             let cells = [
-                tenant.unwrap_or_default(),
-                name,
-                calls.to_string(),
-                size(*wire),
-                size(*landed),
-                output::percent(share),
-                updated,
+                escape(tenant.unwrap_or_default()),
+                escape(&info.name),
+                overview.calls.to_string(),
+                size(info.wire),
+                size(info.landed),
+                output::percent(session.landed_pct()),
+                time::from_seconds(info.updated),
+                status,
             ];
             cells.into_iter().skip(hidden).collect()
         })?;
     }
-    Ok(report.flush()?)
+    Ok(table.flush()?)
 }
 
 fn list_sd_bodies(session: &SdSession, json: bool) -> Result<()> {
-    let mut report = Report::new(json, &["ID", "ROLE", ">BYTES", ">LANDED", ">DEPTH"]);
+    let mut table = Table::new(json, &["ID", "ROLE", ">BYTES", ">LANDED", ">DEPTH"]);
     for entry in session.cutter.ledger().entries() {
-        let (id, role, landed) =
-            (spell_name(&entry.id), entry.labels().role, entry.record.len() + 1);
+        let id = escape(&entry.id);
+        let role = entry.labels().role;
+        let landed = entry.record.len() + 1;
         let object = json!({"id": id, "role": role, "bytes": entry.len, "landed": landed, "depth": entry.depth});
-        report.row(&object, || {
+        table.row(&object, || {
             vec![id, role, entry.len.to_string(), landed.to_string(), entry.depth.to_string()]
         })?;
     }
-    Ok(report.flush()?)
+    Ok(table.flush()?)
 }
 
-fn list_bodies(mut session: Session, json: bool) -> Result<()> {
-    let mut report = Report::new(json, &["ID", "ROLE", ">BYTES", ">NEW"]);
-    session.for_each(|_, body| {
-        let (id, role) = (spell_name(&body.id), &body.labels.role);
-        let object = json!({"id": id, "role": role, "bytes": body.len, "new": body.new_len});
-        anyhow::Ok(report.row(&object, || {
-            vec![id, role.clone(), body.len.to_string(), body.new_len.to_string()]
-        })?)
+/// A stored body.
+#[derive(Serialize)]
+struct BodyLine {
+    id: String,
+    role: &'static str,
+    bytes: usize,
+    new: usize,
+}
+
+fn list_bodies(calls: &mut Calls, json: bool) -> Result<()> {
+    let mut table = Table::new(json, &["ID", "ROLE", ">BYTES", ">NEW"]);
+    calls.for_each_logged(|body, role| {
+        let line = BodyLine { id: escape(&body.id), role, bytes: body.len, new: body.new_len };
+        let cells =
+            || vec![line.id.clone(), role.into(), line.bytes.to_string(), line.new.to_string()];
+        anyhow::Ok(table.row(&line, cells)?)
     })?;
-    report.flush()?;
-    Ok(session.check_records()?)
+    Ok(table.flush()?)
 }
 
-fn list_calls(conversation: Conversation, json: bool) -> Result<bool> {
-    let headings =
-        ["CALL", "STARTED", "MODEL", ">TOKENS IN", ">OUT", "STATUS", ">REQUEST", ">RESPONSE"];
-    let mut report = Report::new(json, &headings);
-    let number = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
-    for facts in conversation.calls.iter().map(|call| call.facts()) {
-        let Some(run) = &facts.run else { continue };
-        report.row(&facts, || {
-            let (started, model) =
-                (run.started.clone().unwrap_or("-".into()), spell_name(&run.model));
-            let [input, output, request, response] = [
-                run.usage.input_tokens,
-                run.usage.output_tokens,
-                facts.request_bytes,
-                facts.response_bytes,
-            ]
-            .map(number);
-            vec![
-                facts.call.clone(),
-                started,
-                model,
-                input,
-                output,
-                run.status.into(),
-                request,
-                response,
-            ]
-        })?;
-    }
-    report.flush()?;
-    if conversation.calls.is_empty() {
-        output::say(traced::NO_CALLS);
-    } else if !json {
-        output::say(format_args!(
-            "{}; `cat SESSION CALL:request` prints one, and --all lists the rest",
-            traced::WHOSE_VIEW
-        ));
-    }
-    Ok(conversation.report_damage())
+#[derive(Serialize)]
+struct CallLine<'a> {
+    #[serde(flatten)]
+    call: &'a Call,
+    /// In a log, its request.
+    #[serde(flatten)]
+    body: Option<BodyLine>,
 }
 
-fn list_parts(mut session: Session, json: bool) -> Result<()> {
-    let mut report = Report::new(json, &["ID", "KIND", ">BYTES"]);
-    traced::for_each_part(&mut session, |id, kind, len| {
-        let id = spell_name(id);
-        anyhow::Ok(report.row(&json!({"id": id, "kind": kind, "bytes": len}), || {
-            vec![id, kind.into(), len.to_string()]
-        })?)
-    })?;
-    Ok(report.flush()?)
+fn list_calls(calls: &mut Calls, json: bool) -> Result<()> {
+    let headings = [
+        ">#",
+        "CALL",
+        "STARTED",
+        "MODEL",
+        ">TOKENS IN",
+        ">CACHED",
+        ">OUT",
+        ">REQUEST",
+        ">RESPONSE",
+        "STATUS",
+    ];
+    let mut table = Table::new(json, &headings);
+    for index in 0..calls.len() {
+        let call = calls.get(index)?;
+        let mut body = None;
+        if let ([Some(request), _], "log") = (calls.bodies(index)?, call.source) {
+            let id = escape(&request.id);
+            body = Some(BodyLine { id, role: "request", bytes: request.len, new: request.new_len });
+        }
+        table.row(&CallLine { call: &call, body }, || call_cells(&call))?;
+    }
+    table.flush()?;
+    if calls.is_empty() {
+        say_no_calls(calls);
+    } else if calls.is_traced() && !json {
+        let advice = "`cat SESSION CALL:request` prints one, and --all lists the rest";
+        output::say(format_args!("{}; {advice}", View::FRAMEWORK_NOTICE));
+    }
+    Ok(())
+}
+
+fn call_cells(call: &Call) -> Vec<String> {
+    vec![
+        call.number.to_string(),
+        escape(&call.id),
+        call.started.map_or("-".into(), time::from_micros),
+        if call.model.is_empty() { "-".into() } else { escape(&call.model) },
+        number(call.usage.input_tokens),
+        number(call.usage.cached_tokens),
+        number(call.usage.output_tokens),
+        number(call.request.as_ref().map(|request| request.len)),
+        number(call.response.as_ref().map(|response| response.len)),
+        call.error_gist().map_or(call.status.to_string(), |error| format!("error: {error}")),
+    ]
+}
+
+fn list_parts(session: &mut Session, json: bool) -> Result<()> {
+    let mut table = Table::new(json, &["ID", "KIND", ">BYTES"]);
+    let listed = for_each_part(session, |id, kind, len| {
+        let id = escape(id);
+        let object = json!({"id": id, "kind": kind, "bytes": len});
+        anyhow::Ok(table.row(&object, || vec![id, kind.into(), len.to_string()])?)
+    });
+    table.flush()?;
+    listed
 }

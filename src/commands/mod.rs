@@ -20,7 +20,8 @@ use bodycut_store::{Session, SessionInfo, Store};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use bodycut_calls::output::{self, parse_name, spell_name};
+use crate::output::{self, parse_name};
+use bodycut_calls::names::escape;
 use bodycut_calls::sd::{SdSession, is_sd};
 
 /// Keeps every LLM request and response byte for byte, and stores the repeats once.
@@ -60,7 +61,7 @@ enum Command {
     Cut(cut::Cut),
     /// Print one body's exact bytes, or every body with a line feed after each
     Cat(cat::Cat),
-    /// List the sessions, or one session's bodies
+    /// List the sessions, or one session's calls
     Ls(ls::Ls),
     /// Rebuild and check everything, and name what is damaged
     Verify,
@@ -108,9 +109,10 @@ impl Cli {
 impl Global {
     /// The SkyWalking session, if `--store` names a file or a folder of one.
     fn sd_session(&self) -> Result<Option<SdSession>> {
-        (is_sd(&self.store) || self.store.is_dir())
-            .then(|| SdSession::open(&self.store))
-            .transpose()
+        if !is_sd(&self.store) && !self.store.is_dir() {
+            return Ok(None);
+        }
+        Ok(Some(SdSession::open(&self.store)?))
     }
 
     /// The store, for work on all tenants.
@@ -125,7 +127,7 @@ impl Global {
             (Some(tenant), _) | (None, [tenant]) => store.set_tenant(tenant),
             (None, []) => {}
             (None, tenants) => {
-                let names: Vec<_> = tenants.iter().map(|tenant| spell_name(tenant)).collect();
+                let names: Vec<_> = tenants.iter().map(|tenant| escape(tenant)).collect();
                 bail!(
                     "this store has several tenants; pick one with --tenant: {}",
                     names.join(", ")
@@ -154,7 +156,16 @@ fn open_store(path: &Path, may_create: bool) -> Result<Store> {
         });
         bar.set_position(done);
     };
-    Ok(Store::open_with_progress(path, may_create, show_migration)?)
+    let mut store = Store::open_with_progress(path, may_create, show_migration)?;
+    if bar.is_some() {
+        // The store may be read-only, and `rm` sees to this in any case.
+        for tenant in store.tenants()? {
+            store.set_tenant(&tenant);
+            bodycut_calls::langsmith::place_old_feedback(&mut store).ok();
+        }
+        store.set_tenant(bodycut_store::DEFAULT_TENANT);
+    }
+    Ok(store)
 }
 
 /// The tenant's sessions. Damage that may hide some is reported, and clears `is_well`.
@@ -191,6 +202,25 @@ fn open_session<'a>(
         }
         session => Ok(Some(session?)),
     }
+}
+
+/// Says on stderr what was damaged, and returns whether all was well.
+fn report_damage(damage: &[bodycut_store::BodyError]) -> bool {
+    damage.iter().for_each(output::say);
+    damage.is_empty()
+}
+
+/// Says why a session has no calls to show.
+fn say_no_calls(calls: &bodycut_calls::Calls) {
+    let why = if calls.is_log() {
+        "its bodies hold no requests"
+    } else {
+        "it has no runs of the type llm"
+    };
+    let name = escape(&calls.info().name);
+    output::say(format_args!(
+        "{name} has no model calls, since {why}; `ls {name} --all` lists what it holds"
+    ));
 }
 
 /// Parses one of an enum's names, and lists them in the help.

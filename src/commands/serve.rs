@@ -1,13 +1,18 @@
 //! `bodycut serve`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use bodycut_calls::View;
+use bodycut_server::{Access, Server, Settings};
 use bodycut_store::DEFAULT_TENANT;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Global;
-use bodycut_server::{self as serve, Access, Settings};
+use crate::output::say;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -21,8 +26,8 @@ pub struct Serve {
     #[arg(long)]
     no_bodies: bool,
     /// Refuse a key's writes beyond this many a second. Clients drop what is refused for long
-    #[arg(long, value_name = "N", requires = "keys", value_parser = clap::value_parser!(u32).range(1..))]
-    rate_limit: Option<u32>,
+    #[arg(long, value_name = "N", requires = "keys")]
+    rate_limit: Option<NonZeroU32>,
 }
 
 fn address(text: &str) -> std::io::Result<SocketAddr> {
@@ -47,6 +52,28 @@ impl Serve {
             .with_context(|| format!("cannot listen on {}", self.listen))?;
         let settings =
             Settings { access, store_path: global.store.clone(), keeps_content: !self.no_bodies };
-        serve::run(listener, global.whole_store(true)?, settings).map(|()| true)
+        let greeting = greeting(&format!("http://{}", listener.local_addr()?), &settings);
+        let mut signals = Signals::new([SIGTERM, SIGINT])?;
+        let server = Server::start(listener, global.whole_store(true)?, settings)?;
+        say(greeting);
+        signals.forever().next();
+        say("stopping");
+        server.stop();
+        Ok(true)
     }
+}
+
+fn greeting(url: &str, settings: &Settings) -> String {
+    let (key, page) = match settings.access.token() {
+        Some(token) => ("any", format!("{url}/?token={token}")),
+        None => ("KEY", url.into()),
+    };
+    let kept = if settings.keeps_content {
+        View::FRAMEWORK_NOTICE
+    } else {
+        "only the shape of runs is kept"
+    };
+    format!(
+        "listening on {url}\n  trace to it with  LANGSMITH_TRACING=true LANGSMITH_ENDPOINT={url} LANGSMITH_API_KEY={key}\n  read it at        {page}\n  {kept}"
+    )
 }

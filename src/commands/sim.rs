@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use strum::{VariantArray, VariantNames};
 
 use super::one_of;
-use bodycut_calls::output;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Sim {

@@ -7,7 +7,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Global;
-use bodycut_calls::output::{self, parse_name, size, spell_name};
+use crate::output::{self, parse_name, size};
+use bodycut_calls::names::escape;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -23,6 +24,10 @@ pub struct Rm {
 impl Rm {
     pub fn run(self, global: &Global) -> Result<bool> {
         let mut store = global.store(false)?;
+        // It fails on a full disk, where removing must still work.
+        if let Err(error) = bodycut_calls::langsmith::place_old_feedback(&mut store) {
+            output::say(format_args!("feedback in @unplaced stays there: {error}"));
+        }
         let removed = match self.session {
             Some(name) => store.remove(&name).map(|()| vec![name])?,
             None => {
@@ -36,7 +41,7 @@ impl Rm {
             output::say("no session is that old");
         }
         let mut out = output::stdout();
-        for name in removed.iter().map(|name| spell_name(name)) {
+        for name in removed.iter().map(|name| escape(name)) {
             if global.json {
                 output::json_line(&mut out, &json!({"removed": name}))
             } else {

@@ -9,7 +9,8 @@ use bodycut_store::{Damage, Verified};
 use serde_json::json;
 
 use super::Global;
-use bodycut_calls::output::{self, count, size, spell_name};
+use crate::output::{self, count, size};
+use bodycut_calls::names::escape;
 use bodycut_calls::sd::SdSession;
 
 pub fn run(global: &Global) -> Result<bool> {
@@ -58,11 +59,9 @@ fn report(
     let mut out = output::stdout();
     for (state, list) in [("damaged", damages), ("unavailable", unavailable)] {
         for Damage { session, id, why } in list {
-            let (tenant, session) = session
-                .as_ref()
-                .map(|(tenant, name)| (spell_name(tenant), spell_name(name)))
-                .unzip();
-            let id = id.as_deref().map(spell_name);
+            let (tenant, session) =
+                session.as_ref().map(|(tenant, name)| (escape(tenant), escape(name))).unzip();
+            let id = id.as_deref().map(escape);
             if json {
                 output::json_line(
                     &mut out,

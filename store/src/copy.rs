@@ -9,7 +9,7 @@ use crate::format::rows::Address;
 use crate::read::{Listed, Session};
 use crate::{Batch, Body, BodyError, Damage, Error, Result, Store, Target};
 
-/// How long one commit may keep the other store's writers out.
+/// How long one commit may keep other writers out; see [`Batch::is_due`].
 pub const COMMIT_TIME: Duration = Duration::from_millis(300);
 
 /// Which sessions to copy.
@@ -113,8 +113,8 @@ struct Progress {
 impl Copier<'_, '_> {
     fn session(&mut self, address: &Address, updated: i64, mut session: Session) -> Result<()> {
         self.batch.set_tenant(&address.tenant);
-        self.batch.now = updated;
-        let target = Target { session: &address.name, is_traced: session.info().is_traced };
+        self.batch.backdate(updated);
+        let target = Target::named(&address.name);
         let mut progress =
             Progress { is_new: !self.batch.has_session(&address.name)?, has_conflict: false };
         for pool in 0..session.pool_count() {
@@ -132,9 +132,8 @@ impl Copier<'_, '_> {
                 let read = session.read(&body, &mut bytes);
                 let mut report = |damage| (self.tell)(CopyEvent::Damaged(damage));
                 if Damage::report(read, address, Some(&body.id), &mut report)?.is_some() {
-                    let is_call = session.pool(pool)?.catalog.entry(body.place)?.is_call;
                     let body = Body { id: &body.id, labels: &body.labels, bytes: &bytes };
-                    self.body(address, target, &body, is_call, &mut progress)?;
+                    self.body(address, target, &body, &mut progress)?;
                 }
             }
             // Later notes may be of bodies that landed after the session was opened.
@@ -154,14 +153,13 @@ impl Copier<'_, '_> {
         address: &Address,
         target: Target,
         body: &Body,
-        is_call: bool,
         progress: &mut Progress,
     ) -> Result<()> {
         progress.is_new = false;
         match self.batch.is_repeat(target.session, body) {
             Ok(true) => self.copied.already_held += 1,
             Ok(false) => {
-                self.batch.land(target, body, is_call, content_hash(body.bytes))?;
+                self.batch.land(target, body, content_hash(body.bytes))?;
                 self.copied.bodies += 1;
                 self.copied.wire += body.bytes.len() as u64;
                 progress.is_new = true;

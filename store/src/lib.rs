@@ -30,11 +30,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use foldhash::HashSet;
 
 pub use bodycut_reference::{Body, Error as BodyError, Labels};
-pub use copy::{Copied, CopyEvent, Selection};
+pub use copy::{COMMIT_TIME, Copied, CopyEvent, Selection};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use format::check_decoders;
-pub use read::{BodyInfo, Damage, Session, SessionInfo, Verified};
+pub use read::{BodyInfo, BodyKey, Damage, Session, SessionInfo, Verified};
 pub use recorder::{Capture, Counts, Recorder, RecorderOptions};
 pub use write::{Appended, Batch, Note, Put, Taken, Target};
 

@@ -1,6 +1,5 @@
 //! Migrating a store of format 1: each session is read and landed again.
 
-use std::collections::HashSet;
 use std::num::NonZero;
 
 use bodycut_reference::pack::{content_hash, varint};
@@ -72,11 +71,10 @@ fn land_session(
     advance: &mut dyn FnMut(usize),
 ) -> Result<()> {
     let address = Address::new(&session.tenant, &session.name);
-    let target = Target { session: &session.name, is_traced: session.is_traced };
-    batch.now = session.updated;
+    let target = Target::named(&session.name);
+    batch.backdate(session.updated);
     batch.header_mut(&address)?;
     let mut bytes = Vec::new();
-    let mut model_runs = HashSet::new();
     for id in old.pools_of(session.id)? {
         let pool = pools.try_get_or_insert(id, || old.pool(id))?;
         for record in pool.records.get(&session.id).into_iter().flatten() {
@@ -90,21 +88,13 @@ fn land_session(
             } else {
                 bytes.clear();
             }
-            // A traced call was counted at the first envelope of its run.
-            let run = record.id.rsplit_once(':').map_or("", |(run, _)| run);
-            let is_call = match &*record.labels.role {
-                "llm" => session.is_traced && model_runs.insert(run.to_owned()),
-                role => !session.is_traced && role == "request",
-            };
             let body = Body { id: &record.id, labels: &record.labels, bytes: &bytes };
-            batch.land(target, &body, is_call, hash)?;
+            batch.land(target, &body, hash)?;
             advance(bytes.len());
         }
     }
     // Bodies whose records are lost still count, so that their loss is still reported.
     let header = batch.header_mut(&address)?;
-    header.is_traced = session.is_traced;
-    header.calls = session.calls;
     header.bodies = header.bodies.max(session.bodies);
     header.wire = session.wire;
     Ok(())

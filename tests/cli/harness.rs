@@ -166,3 +166,12 @@ pub fn rounds(rounds: usize) -> Settings {
 pub fn column(objects: &[Value], key: &str) -> Vec<Value> {
     objects.iter().map(|object| object[key].clone()).collect()
 }
+
+/// A folder of other people's data under `$BODYCUT_SHARED`. Without that, it says what is skipped.
+pub fn shared(folder: &str) -> Option<PathBuf> {
+    let root = std::env::var_os("BODYCUT_SHARED");
+    if root.is_none() {
+        writeln!(std::io::stderr(), "skipped {folder}, since BODYCUT_SHARED is not set").unwrap();
+    }
+    Some(Path::new(&root?).join(folder))
+}

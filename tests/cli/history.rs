@@ -50,7 +50,7 @@ fn wrapped_lines_have_a_history_and_others_are_unknown() {
         &shell,
         &[
             json!({"body": request(&["a"])}),
-            json!({"prompt": "a"}),
+            json!({"query": "a"}),
             json!({"request": {"body": request(&["a", "b"]).to_string()}}),
         ],
     );

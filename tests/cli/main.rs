@@ -1,7 +1,9 @@
 //! The command, end to end.
 
 mod access;
+mod calls;
 mod captures;
+mod cases;
 mod conform;
 mod copy;
 mod crashes;
@@ -16,3 +18,4 @@ mod receiver;
 mod rig;
 mod sd_files;
 mod store;
+mod traces;

@@ -1,4 +1,18 @@
-//! How traces lie in the store: as they arrived. What they mean is worked out on reading.
+//! Traces from LangSmith's clients. They are stored as they arrive, and read as calls.
+//!
+//! ```
+//! use bodycut_calls::Calls;
+//! use bodycut_calls::langsmith::{Prepared, wire};
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("bodycut.db");
+//!
+//! let body = br#"{"id":"r","run_type":"llm","session_name":"shop","extra":{"metadata":{"thread_id":"t"}}}"#;
+//! let prepared = Prepared::new(wire::decode(&wire::Route::Post, body[..].into()).unwrap(), true);
+//! let mut store = bodycut_store::Store::open(path)?;
+//! store.write(|batch| prepared.land(batch))?;
+//! assert_eq!(Calls::open(store.session("shop/t")?)?.get(0)?.id, "r");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 //!
 //! | Body | Holds |
 //! | --- | --- |
@@ -7,33 +21,66 @@
 //! | `RUN:patch.inputs` | its patched inputs, which are the request if none were posted |
 //! | `RUN:response` | its outputs, from an arrival that carries its end |
 //! | `RUN:attachment.NAME` | a file |
+//! | `feedback.ID`, `feedback.ID:patch` | feedback on one of the session's runs, and an update of it |
 //!
-//! Other bytes under an id that is taken are kept as `ID~HASH`. Of several responses, the one whose
-//! `src` label sorts last counts.
+//! Other bytes under an id that is taken are kept as `ID~HASH`.
 
-mod ingest;
+mod land;
+mod outcome;
+mod parts;
+mod read;
 mod run;
-mod view;
 pub mod wire;
 
-pub use ingest::Prepared;
-pub use run::{Run, Usage};
-pub use view::{Found, TracedCall, calls, find, for_each_part, is_plain, read};
+use bodycut_store::{BodyInfo, Result, Session};
 
-/// What every output about traced bodies must make clear.
-pub const WHOSE_VIEW: &str =
-    "requests and responses are the framework's view, not the bytes that the provider received";
+pub use land::{Prepared, place_old_feedback};
+pub use run::Run;
 
-pub const NO_CALLS: &str =
-    "this session has no runs of the type llm; `ls SESSION --all` lists what it holds";
+use crate::reader::Reader;
+use crate::source::{Entry, Listing, Source};
+use crate::{Content, Outcome};
 
 /// An envelope's role says what kind of run it is of, so that most need not be read.
 const MODEL_RUN: &str = "llm";
 const TOOL_RUN: &str = "tool";
 const OTHER_RUN: &str = "run";
-
 /// Its `src` label is its media type.
 const ATTACHMENT: &str = "attachment";
+/// Feedback, and whatever could not be understood.
+const RAW: &str = "raw";
+
 const REQUEST: &str = "request";
 const PATCHED_INPUTS: &str = "patch.inputs";
 const RESPONSE: &str = "response";
+
+pub(crate) struct LangSmith;
+
+impl Source for LangSmith {
+    fn marks(&self, role: &str) -> bool {
+        [MODEL_RUN, TOOL_RUN, OTHER_RUN, ATTACHMENT, RAW].contains(&role)
+    }
+
+    fn calls(&self, reader: &mut Reader, bodies: &mut Vec<BodyInfo>) -> Result<Vec<Entry>> {
+        let runs = read::Runs::new(bodies);
+        let entries = runs.calls(reader);
+        let is_ours: Vec<_> =
+            bodies.iter().map(|body| self.marks(&body.labels.role) || runs.holds(body)).collect();
+        let mut is_ours = is_ours.into_iter();
+        bodies.retain(|_| is_ours.next() == Some(false));
+        Ok(entries)
+    }
+
+    fn outcome(&self, reader: &mut Reader) -> Result<Option<Outcome>> {
+        let bodies = reader.session.bodies()?;
+        Ok(outcome::of_latest_run(&read::Runs::new(&bodies), reader))
+    }
+
+    fn find_part(&self, session: &mut Session, id: &str) -> Result<Option<Content>> {
+        parts::find(session, id)
+    }
+
+    fn parts(&self, session: &mut Session) -> Result<Vec<(bodycut_store::BodyKey, Listing)>> {
+        parts::list(session)
+    }
+}

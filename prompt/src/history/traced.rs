@@ -1,17 +1,22 @@
 //! A traced call is compared with the one before it under the same tool run.
 
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
 use foldhash::HashMap;
+use twox_hash::XxHash3_64;
 
-use super::judge::{Candidate, Judge, system};
-use super::{Bodies, Relation, Step};
-use crate::prompt::Outline;
+use super::Step;
+use super::judge::{Candidate, Judge};
+use crate::Outline;
 
-/// How many of a scope's calls back a predecessor is looked for, past side calls and branches.
+/// How many of a scope's calls are remembered, and how many of those that have ended are looked at
+/// for a predecessor, past side calls and branches.
+const REMEMBERED: usize = 1024;
 const REACH: usize = 64;
-
 /// How many of them are checked for an end that was stamped late.
 const LATE_ENDS: usize = 4;
-
 /// How many side calls in a row may quote the history.
 const SIDE_CALLS: usize = 3;
 
@@ -28,95 +33,103 @@ pub struct Timing<'a> {
     pub end: Option<i64>,
 }
 
-impl Timing<'_> {
+#[derive(Clone, Copy)]
+struct Timed {
+    call: usize,
+    trace: u64,
+    start: i64,
+    end: Option<i64>,
+}
+
+impl Timed {
+    fn new(call: usize, Timing { trace, start, end, .. }: Timing) -> Self {
+        Self { call, trace: XxHash3_64::oneshot(trace.as_bytes()), start, end }
+    }
+
     /// A call that never ended may still be running beside the others of its trace, but no later.
     fn precedes(&self, later: &Self) -> bool {
         self.end.map_or(self.trace != later.trace, |end| end <= later.start)
     }
 }
 
-/// The steps of `calls`, which must be sorted by their start.
-pub fn of_trace(calls: &[Timing], bodies: &mut dyn Bodies) -> Vec<Step> {
-    let (mut judge, mut steps) = (Judge::new(bodies), Vec::<Step>::new());
-    let mut scopes: HashMap<&str, Vec<usize>> = HashMap::default();
-    let mut calls = calls.to_vec();
-    for call in 0..calls.len() {
-        let timing = &calls[call].clone();
-        let scope = scopes.entry(timing.scope).or_default();
+/// Each scope's latest calls, latest first.
+#[derive(Default)]
+pub struct Scopes(HashMap<String, VecDeque<Timed>>);
+
+impl Scopes {
+    pub fn add(&mut self, call: usize, timing: Timing) {
+        let scope = self.0.entry(timing.scope.into()).or_default();
+        scope.truncate(REMEMBERED - 1);
+        scope.push_front(Timed::new(call, timing));
+    }
+
+    pub fn step(
+        &mut self,
+        judge: &mut Judge,
+        call: usize,
+        outline: Option<&Rc<Outline>>,
+        timing: Timing,
+    ) -> Step {
+        let this = Timed::new(call, timing);
+        let scope = self.0.entry(timing.scope.into()).or_default();
         // JS stamps an end in a background callback, which can run after the next call has started.
         // A prompt that holds a call's answer proves that the call was over.
-        for &other in scope.iter().rev().take(LATE_ENDS) {
-            if !calls[other].precedes(timing) && judge.holds_answer(call, other) {
-                calls[other].end = Some(timing.start);
+        for other in scope.iter_mut().take(LATE_ENDS) {
+            if !other.precedes(&this) && judge.holds_answer(call, other.call) {
+                other.end = Some(this.start);
             }
         }
-        let mut ended: Vec<_> = scope
-            .iter()
-            .rev()
-            .copied()
-            .filter(|&other| calls[other].precedes(timing))
-            .take(REACH)
-            .collect();
-        ended.sort_by_key(|&other| {
-            std::cmp::Reverse(calls[other].end.unwrap_or(calls[other].start))
-        });
-        let mut step = match (judge.outline(call), ended.first()) {
-            (Err(_), previous) => {
-                Step { previous: previous.copied(), ..Step::alone(call, Relation::Unknown, 0) }
-            }
-            (Ok(outline), latest) => {
-                match (predecessor(&mut judge, &calls, &ended, call, &outline), latest) {
-                    (Some(earlier), _) => judge.step(call, &outline, &earlier),
-                    (None, Some(&latest)) if judge.outline(latest).is_err() => {
-                        Step { previous: Some(latest), ..Step::alone(call, Relation::Unknown, 0) }
-                    }
-                    (None, _) => Step::alone(call, Relation::First, outline.ids.len()),
-                }
-            }
+        let mut ended: Vec<_> =
+            scope.iter().copied().filter(|other| other.precedes(&this)).take(REACH).collect();
+        ended.sort_by_key(|other| Reverse(other.end.unwrap_or(other.start)));
+        let previous = ended.first().map(|latest| latest.call);
+
+        let Some(outline) = outline else {
+            return Step {
+                previous,
+                ..Step::unknown(call, "its request cannot be read as messages")
+            };
         };
-        step.stream = step.previous.map_or(call, |previous| steps[previous].stream);
-        steps.push(step);
-        scope.push(call);
+        match predecessor(judge, &ended, call, outline) {
+            Some(earlier) => judge.step(call, outline, &earlier),
+            None if previous.is_some_and(|latest| judge.outline(latest).is_none()) => Step {
+                previous,
+                ..Step::unknown(call, "the request before cannot be read as messages")
+            },
+            None => Step::first(call, outline.ids.len()),
+        }
     }
-    steps
 }
 
 /// `ended` has the calls that ended before this one started, latest first.
 fn predecessor(
     judge: &mut Judge,
-    calls: &[Timing],
-    ended: &[usize],
+    ended: &[Timed],
     call: usize,
-    outline: &Outline,
+    outline: &Rc<Outline>,
 ) -> Option<Candidate> {
-    let is_related = |judge: &mut Judge, other: &Candidate| {
-        let has_same_system = outline.system_len > 0 && system(&other.outline) == system(outline);
-        has_same_system || judge.follows(call, outline, other)
-    };
     // Calls that have nothing to do with this one are side calls, and are passed over.
-    let (position, mut best) = ended.iter().enumerate().find_map(|(position, &other)| {
-        let other = judge.candidate(other, outline)?;
-        is_related(judge, &other).then_some((position, other))
+    let mut rest = ended.iter();
+    let (latest, mut best) = rest.find_map(|timed| {
+        let other = judge.candidate(timed.call, outline)?;
+        let has_same_system = outline.system_len > 0 && other.outline.system() == outline.system();
+        (has_same_system || judge.follows(call, outline, &other)).then_some((timed, other))
     })?;
-    let (latest, is_own_prompt) = (best.call, system(&best.outline) == system(outline));
+    let is_own_prompt = best.outline.system() == outline.system();
+    let is_extended = best.is_extended_by(outline);
+    let quoted = best.alignment.history_kept;
+    let score = |other: &Candidate| (other.alignment.only_adds(), other.alignment.counts().kept);
     // A call that ran beside it is another branch's latest. And if it borrowed the history under a
     // prompt of its own, the call before it is the main stream's latest.
-    let (is_extended, quoted) = (best.is_extended_by(outline), best.alignment.history_kept);
-    for (nth, &other) in ended[position + 1..].iter().enumerate() {
-        let ran_beside = !calls[other].precedes(&calls[latest]);
+    for (nth, timed) in rest.enumerate() {
+        let ran_beside = !timed.precedes(latest);
         if !ran_beside && (is_own_prompt || nth >= SIDE_CALLS) {
             continue;
         }
-        let score =
-            |other: &Candidate| (other.alignment.only_adds(), other.alignment.counts().kept);
+        let Some(other) = judge.candidate(timed.call, outline) else { continue };
         // A prompt that merely changes with each call has moved on by a whole turn.
-        let is_rival = |other: &Candidate| {
-            ran_beside || !is_extended || quoted <= other.alignment.history_kept + 1
-        };
-        if let Some(other) = judge
-            .candidate(other, outline)
-            .filter(|other| is_rival(other) && score(other) > score(&best))
-        {
+        let is_rival = ran_beside || !is_extended || quoted <= other.alignment.history_kept + 1;
+        if is_rival && score(&other) > score(&best) {
             best = other;
         }
     }

@@ -19,7 +19,7 @@ use bodycut_sim::kit::{
 use clap::builder::PossibleValuesParser;
 
 use super::Global;
-use bodycut_calls::log::input::files_under;
+use bodycut_calls::log::files_under;
 use known::{KnownFailures, Selector};
 use verdict::{Outcome, Saved, Verdict};
 
@@ -211,5 +211,5 @@ fn read_vectors(folder: &Path) -> Result<Vec<Case>> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    Ok(io::read_to_string(bodycut_calls::log::input::text(std::fs::File::open(path)?)?)?)
+    Ok(io::read_to_string(bodycut_calls::log::text(std::fs::File::open(path)?)?)?)
 }

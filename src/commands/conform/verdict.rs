@@ -9,7 +9,8 @@ use bodycut_sim::kit::{Finding, Level, Rule, Standard, Tally};
 use serde_json::{Value, json};
 
 use super::known::KnownFailures;
-use bodycut_calls::output::{self, Report, count, harmless, percent};
+use crate::output::{self, count, harmless, percent};
+use crate::table::Table;
 
 pub enum Outcome {
     Passed(Tally),
@@ -183,7 +184,7 @@ impl Verdict {
 
     fn print_table(&self) -> io::Result<()> {
         let mut table =
-            Report::new(false, &["RULE", ">PASSED", ">FAILED", ">KNOWN", ">SKIPPED", ""]);
+            Table::new(false, &["RULE", ">PASSED", ">FAILED", ">KNOWN", ">SKIPPED", ""]);
         for (rule, counts) in &self.by_rule {
             let mut cells = vec![rule.to_string()];
             for number in [counts.passed, counts.failed, counts.known, counts.skipped] {

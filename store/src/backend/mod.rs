@@ -34,6 +34,8 @@ pub enum Purpose {
     Adding,
     /// It is part of a removal, and may use the last of the space.
     Freeing,
+    /// It can be done without, so it may be refused like `Adding`, and does not wait for a lock.
+    Indexing,
 }
 
 /// Housekeeping, which changes no value.

@@ -83,8 +83,6 @@ impl Columns {
 pub struct Entry {
     pub id: String,
     pub labels: Arc<Labels>,
-    /// It adds one to its session's calls.
-    pub is_call: bool,
     pub checksum: u32,
     /// How many bytes it added to the pool.
     pub new_len: usize,
@@ -126,14 +124,13 @@ impl Catalog {
                 [] => (place as i64).checked_add(varint::read_signed(&mut names)?)?.to_string(),
                 text => str::from_utf8(text).ok()?.into(),
             };
-            let is_call = *names.split_off_first()? == 1;
             let labels = self.labels(varint::read_bytes(&mut names)?)?;
             Op::read_all(&mut all_ops, &mut ops)?;
             if place == self.entries.len() {
                 take(&ops);
                 let checksum = u32::from_le_bytes(*checksum);
                 let new_len = Op::new_len(&ops) as usize;
-                self.remember(Entry { id, labels, is_call, checksum, new_len });
+                self.remember(Entry { id, labels, checksum, new_len });
             }
         }
         Some(())
@@ -141,7 +138,7 @@ impl Catalog {
 
     /// Adds a record, and appends its stored form to `columns`.
     pub fn write(&mut self, record: &NewRecord, ops: &[Op], columns: &mut Columns) {
-        let NewRecord { id, labels, is_call, checksum } = *record;
+        let NewRecord { id, labels, checksum } = *record;
         match id_number(id) {
             // Ids that count up are all the same distance from their places.
             Some(number) => {
@@ -150,7 +147,6 @@ impl Catalog {
             }
             None => varint::write_bytes(id.as_bytes(), &mut columns.names),
         }
-        columns.names.push(is_call.into());
         let is_role_alone = labels.src.is_empty()
             && labels.keys == Default::default()
             && !labels.role.starts_with('{');
@@ -161,7 +157,7 @@ impl Catalog {
         columns.checksums.extend(checksum.to_le_bytes());
         let labels = self.labels(spelled).expect("labels read back");
         let new_len = Op::new_len(ops) as usize;
-        self.remember(Entry { id: id.into(), labels, is_call, checksum, new_len });
+        self.remember(Entry { id: id.into(), labels, checksum, new_len });
     }
 
     fn labels(&mut self, spelled: &[u8]) -> Option<Arc<Labels>> {
@@ -208,7 +204,6 @@ impl Catalog {
 pub struct NewRecord<'a> {
     pub id: &'a str,
     pub labels: &'a Labels,
-    pub is_call: bool,
     pub checksum: u32,
 }
 

@@ -25,8 +25,6 @@ impl Address {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub id: Id,
-    pub is_traced: bool,
-    pub calls: u64,
     pub bodies: u64,
     pub wire: u64,
     /// The highest id that is a number.
@@ -36,6 +34,8 @@ pub struct Header {
     /// How many pools came before the last. Each has a row of its own.
     pub closed_pools: u32,
     pub pool: Pool,
+    /// What a reader has worked out from just these bodies, or nothing.
+    pub index: Vec<u8>,
 }
 
 /// One `pack/1` session: a run of records, and the text that they add.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use foldhash::{HashMap, HashSet};
 
 use super::{Damage, stored_pool};
-use crate::backend::Key;
+use crate::backend::{Key, Purpose};
 use crate::db::{Db, decode_row};
 use crate::error::unless_damaged;
 use crate::format::keys::{self, Id};
@@ -17,10 +17,6 @@ use crate::{BodyError, Result, Store};
 pub struct SessionInfo {
     /// Any text but the empty one.
     pub name: String,
-    /// Whether the trace receiver wrote to it.
-    pub is_traced: bool,
-    /// How many model calls it has: in a log, its bodies with the role `request`.
-    pub calls: u64,
     /// How many bodies it has.
     pub bodies: u64,
     /// Their total length.
@@ -29,6 +25,8 @@ pub struct SessionInfo {
     pub landed: u64,
     /// When a body last landed in it, in Unix seconds.
     pub updated: i64,
+    /// What was [kept](Store::keep_indexes) about its bodies. Empty once another has landed.
+    pub index: Vec<u8>,
 }
 
 pub struct Listed {
@@ -57,17 +55,10 @@ impl Listed {
                 };
             }
         }
-        let Header { is_traced, calls, bodies, wire, updated, .. } = self.header;
+        let Header { bodies, wire, updated, .. } = self.header;
         let name = self.address.name.clone();
-        Ok(SessionInfo {
-            name,
-            is_traced,
-            calls,
-            bodies,
-            wire,
-            landed: landed.round() as u64,
-            updated,
-        })
+        let index = self.header.index.clone();
+        Ok(SessionInfo { name, bodies, wire, landed: landed.round() as u64, updated, index })
     }
 
     /// The sessions of a tenant or of all, oldest first. Each is stored under both its name and its
@@ -157,6 +148,24 @@ impl Store {
             Some(damage) => Err(BodyError::damaged("the store", damage).into()),
             None => Ok(sessions),
         }
+    }
+
+    /// Keeps the [`index`](SessionInfo::index) of each of these sessions that has not changed since
+    /// it was read. It does not wait for other writers, and fails instead.
+    pub fn keep_indexes(&self, sessions: &[SessionInfo]) -> Result<()> {
+        self.db.transact(Purpose::Indexing, || {
+            for session in sessions {
+                let found = Listed::find(&self.db, Address::new(&self.tenant, &session.name));
+                if let Some(Listed { address, mut header }) = unless_damaged(found)?.flatten()
+                    && header.bodies == session.bodies
+                    && header.wire == session.wire
+                {
+                    header.index.clone_from(&session.index);
+                    self.db.put(address.key(), &header);
+                }
+            }
+            Ok(())
+        })
     }
 
     /// The tenant's sessions that can be listed, oldest first. Damage goes to `report`.

@@ -15,6 +15,6 @@ pub use ids::IdIndex;
 pub use listing::{Listed, SessionInfo};
 pub use pool::PoolReader;
 pub use segment::{SegmentCache, View, read_stream};
-pub use session::{BodyInfo, Session};
+pub use session::{BodyInfo, BodyKey, Session};
 pub use source::{Source, stored_pool};
 pub use verify::{Damage, Verified};

@@ -41,6 +41,20 @@ pub struct BodyInfo {
     pub(crate) place: usize,
 }
 
+/// Names a body of one session in a few bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BodyKey {
+    pool: u32,
+    place: u32,
+}
+
+impl BodyInfo {
+    /// Keys sort in the order that their bodies landed.
+    pub fn key(&self) -> BodyKey {
+        BodyKey { pool: self.pool as u32, place: self.place as u32 }
+    }
+}
+
 impl<'a> Session<'a> {
     pub(crate) fn open(db: &'a Db, listed: Listed) -> Result<Self> {
         Ok(Self {
@@ -112,6 +126,13 @@ impl<'a> Session<'a> {
         Err(BodyError::NotFound { id: id.into() }.into())
     }
 
+    /// The body that has this [key](BodyInfo::key).
+    pub fn body(&mut self, key: BodyKey) -> Result<BodyInfo> {
+        let number = key.pool as usize;
+        let body = body_info(self.pool(number)?, number, key.place as usize);
+        body.ok_or_else(|| Error::damaged_block("a record is unreadable"))
+    }
+
     /// Replaces the contents of `out` with the body's exact bytes.
     pub fn read(&mut self, body: &BodyInfo, out: &mut Vec<u8>) -> Result<()> {
         let db = self.db;
@@ -146,7 +167,8 @@ impl<'a> Session<'a> {
         Ok(pool.text())
     }
 
-    pub(crate) fn pool_count(&self) -> usize {
+    /// How many pools it has. Each holds a bounded number of bodies.
+    pub fn pool_count(&self) -> usize {
         self.readable.len()
     }
 
@@ -155,7 +177,8 @@ impl<'a> Session<'a> {
         Ok(reader.catalog.find(id).and_then(|place| body_info(reader, pool, place)))
     }
 
-    pub(crate) fn bodies_in(&mut self, pool: usize) -> Result<Vec<BodyInfo>> {
+    /// Those of [`bodies`](Self::bodies) that are in one pool.
+    pub fn bodies_in(&mut self, pool: usize) -> Result<Vec<BodyInfo>> {
         let reader = self.pool(pool)?;
         let places = 0..reader.catalog.entries.len();
         Ok(places.filter_map(|place| body_info(reader, pool, place)).collect())

@@ -22,15 +22,12 @@ const MAX_NEW_BYTES: usize = 16 << 20;
 pub struct Target<'a> {
     /// Its name.
     pub session: &'a str,
-    /// Marks the session as written by the trace receiver, which [counts calls](Batch::count_call)
-    /// itself.
-    pub is_traced: bool,
 }
 
 impl<'a> Target<'a> {
-    /// A session whose requests are its calls.
+    /// The session of this name.
     pub fn named(session: &'a str) -> Self {
-        Self { session, is_traced: false }
+        Self { session }
     }
 }
 
@@ -46,6 +43,8 @@ pub enum Put {
 /// What [`Batch::append`] learned about a body on the way.
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
+    /// Its id, as a number.
+    pub number: u64,
     /// XXH3-64 of its bytes.
     pub content_hash: u64,
     /// Whether it is one JSON value.
@@ -72,7 +71,7 @@ pub struct Batch<'a> {
     store: &'a mut Store,
     tenant: String,
     /// When its bodies count as having landed, in Unix seconds.
-    pub(crate) now: i64,
+    now: i64,
     should_seal: bool,
     started: Instant,
     new_bytes: usize,
@@ -130,8 +129,7 @@ impl<'a> Batch<'a> {
         if self.is_repeat(target.session, body)? {
             return Ok(Put::Repeat);
         }
-        let is_call = body.labels.role == "request" && !target.is_traced;
-        self.land(target, body, is_call, content_hash(body.bytes))?;
+        self.land(target, body, content_hash(body.bytes))?;
         Ok(Put::Landed)
     }
 
@@ -156,10 +154,13 @@ impl<'a> Batch<'a> {
         }
         let id = number.to_string();
         let content_hash = content_hash(bytes);
-        let pool =
-            self.land(Target::named(session), &Body::request(&id, bytes), true, content_hash)?;
+        let pool = self.land(Target::named(session), &Body::request(&id, bytes), content_hash)?;
         let index = pool.packer.index();
-        Ok(Appended { content_hash, is_json: pool.json.is_json(index, index.bodies() - 1, bytes) })
+        Ok(Appended {
+            number,
+            content_hash,
+            is_json: pool.json.is_json(index, index.bodies() - 1, bytes),
+        })
     }
 
     /// Whether the session has a body called `id`.
@@ -202,13 +203,10 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Makes the next body that lands in a traced session count as a call.
-    pub fn count_call(&mut self, session: &str) -> Result<()> {
-        let (_, writer) = self.writer_or_new(session)?;
-        writer.header.calls += u64::from(writer.counts_call);
-        writer.counts_call = true;
-        writer.is_changed = true;
-        Ok(())
+    /// Makes what lands from here on count as having landed at this time, so that moving old bodies
+    /// does not make a session young. A session's age never grows by it.
+    pub fn backdate(&mut self, unix_seconds: i64) {
+        self.now = unix_seconds;
     }
 
     /// Removes a small session, and returns those of its bodies that can be read, with their ids
@@ -247,7 +245,6 @@ impl<'a> Batch<'a> {
         &mut self,
         target: Target,
         body: &Body,
-        is_call: bool,
         content_hash: u64,
     ) -> Result<&mut OpenPool> {
         body.admit()?;
@@ -257,13 +254,11 @@ impl<'a> Batch<'a> {
         let Store { db, cache, written, .. } = &mut *self.store;
         let limit = cache.budget / 3 * 2;
         let writer = cache.writer(db, &self.tenant, target.session, true)?.expect("it is made");
-        writer.header.is_traced |= target.is_traced;
         writer.header.updated = writer.header.updated.max(self.now);
         written.insert(writer.header.id);
         let record = NewRecord {
             id: body.id,
             labels: body.labels,
-            is_call: is_call || std::mem::take(&mut writer.counts_call),
             checksum: checksum(body.id, content_hash),
         };
         let (pool, new_len) = writer.land(db, &record, body.bytes, limit)?;

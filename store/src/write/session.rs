@@ -30,8 +30,6 @@ pub struct Writer {
     pub header: Header,
     /// It differs from what is stored.
     pub is_changed: bool,
-    /// The next body adds one to the calls.
-    pub counts_call: bool,
     last: Last,
     /// The records that are not stored yet.
     pending: Columns,
@@ -72,7 +70,6 @@ impl Writer {
             address,
             header,
             is_changed: false,
-            counts_call: false,
             last: Last::Nothing,
             pending: Columns::default(),
             old_ids: IdIndex::default(),
@@ -234,7 +231,7 @@ impl Writer {
         pool.catalog.write(record, &ops, &mut self.pending);
 
         let header = &mut self.header;
-        header.calls += u64::from(record.is_call);
+        header.index.clear();
         header.bodies += 1;
         header.wire += bytes.len() as u64;
         header.last_number = header.last_number.max(id_number(record.id).unwrap_or(0));
@@ -309,7 +306,6 @@ impl Writer {
 
     /// Adds its changes to the commit.
     pub fn flush(&mut self, db: &Db, merges: bool) -> Result<()> {
-        self.header.calls += u64::from(std::mem::take(&mut self.counts_call));
         if self.header.pool.last_serial >= MAX_SERIAL && self.is_changed {
             self.close_pool(db)?;
         }

@@ -1,10 +1,11 @@
 //! One post or patch of one run, and the form in which its parts are stored together.
 
 use std::fmt;
+use std::ops::Range;
 
 use bytes::Bytes;
 
-use bodycut_prompt::Json;
+use bodycut_prompt::{Json, Text};
 
 /// The name of the part that holds a run's id, type, times and other small members.
 pub const HEAD: &str = "head";
@@ -92,15 +93,39 @@ impl Arrival {
         }
     }
 
-    /// Reads what [`write_envelope`](Self::write_envelope) wrote.
-    pub fn from_envelope(op: Op, run: &str, mut envelope: Bytes) -> Option<Self> {
+    /// Reads the wanted parts of an [envelope](Self::write_envelope) of `len` bytes.
+    pub fn from_envelope(
+        op: Op,
+        run: &str,
+        envelope: Text,
+        len: usize,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Option<Self> {
         let mut parts = Vec::new();
-        while !envelope.is_empty() {
-            let line = envelope.split_to(memchr::memchr(b'\n', &envelope)? + 1);
-            let (len, name) = str::from_utf8(&line[..line.len() - 1]).ok()?.split_once(' ')?;
-            let len = len.parse().ok().filter(|&len: &usize| envelope.get(len) == Some(&b'\n'))?;
-            parts.push(Part { name: name.into(), bytes: envelope.split_to(len + 1).split_to(len) });
+        for (name, range) in envelope_parts(envelope, len)? {
+            if is_wanted(&name) {
+                parts.push(Part { name, bytes: envelope.slice(range).into() });
+            }
         }
         Some(Self { op, run: run.into(), parts, attachments: Vec::new() })
     }
+}
+
+/// The name and range of each part of an envelope of `len` bytes.
+pub(crate) fn envelope_parts(envelope: Text, len: usize) -> Option<Vec<(String, Range<usize>)>> {
+    let mut parts = Vec::new();
+    let mut at = 0;
+    while at < len {
+        let mut line = envelope.slice(at..at + 64);
+        if !line.contains(&b'\n') {
+            line = envelope.slice(at..len);
+        }
+        line.truncate(memchr::memchr(b'\n', &line)?);
+        let (part_len, name) = str::from_utf8(&line).ok()?.split_once(' ')?;
+        let start = at + line.len() + 1;
+        let end = start.checked_add(part_len.parse().ok()?).filter(|&end| end < len)?;
+        parts.push((name.into(), start..end));
+        at = end + 1;
+    }
+    Some(parts)
 }

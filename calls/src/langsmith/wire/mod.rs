@@ -15,6 +15,7 @@ mod multipart;
 
 use bytes::Bytes;
 
+pub(crate) use arrival::envelope_parts;
 pub use arrival::{Arrival, Attachment, HEAD, Op, Part};
 
 use bodycut_prompt::Json;
@@ -37,6 +38,8 @@ pub enum Route {
     Patch(String),
     /// `POST /feedback`.
     Feedback,
+    /// `PATCH /feedback/{id}`, with the id.
+    FeedbackUpdate(String),
 }
 
 /// All that one request carried.
@@ -64,14 +67,16 @@ pub fn decode(route: &Route, body: Bytes) -> Result<Delivery, TooManyParts> {
         Route::Post => delivery.add_run(Op::Post, None, json, &body),
         Route::Patch(id) => delivery.add_run(Op::Patch, Some(id), json, &body),
         Route::Feedback => delivery.keep_raw(&format!("feedback.{}", json.get("id").text()), body),
+        Route::FeedbackUpdate(id) => delivery.keep_raw(&format!("feedback.{id}:patch"), body),
         Route::Batch if json.is_object() && json.is_whole() => {
             for (key, value) in json.members().filter(|(_, value)| !value.is_null()) {
-                match Op::parse(&key.text()).filter(|_| value.is_array()) {
-                    Some(op) => value
-                        .elements()
-                        .take(MAX_PARTS + 1)
-                        .for_each(|run| delivery.add_run(op, None, run, &body)),
-                    None => delivery.keep_raw(&key.text(), body.slice_ref(value.bytes())),
+                match Op::parse(&key.text()) {
+                    Some(op) if value.is_array() => {
+                        for run in value.elements().take(MAX_PARTS + 1) {
+                            delivery.add_run(op, None, run, &body);
+                        }
+                    }
+                    _ => delivery.keep_raw(&key.text(), body.slice_ref(value.bytes())),
                 }
                 if delivery.arrivals.len() + delivery.strays.len() > MAX_PARTS {
                     return Err(TooManyParts);
@@ -91,11 +96,12 @@ impl Delivery {
 
     /// Splits a run that came as one object into the parts that multipart would have sent.
     fn add_run(&mut self, op: Op, id: Option<&String>, run: Json, body: &Bytes) {
-        let id = id.cloned().or_else(|| run.get("id").string()).filter(|id| !id.is_empty());
-        let Some(id) = id.filter(|_| run.is_object() && run.is_whole()) else {
+        let id = id.cloned().or_else(|| run.get("id").string()).unwrap_or_default();
+        if id.is_empty() || !run.is_object() || !run.is_whole() {
             return self.keep_raw(UNREADABLE, body.slice_ref(run.bytes()));
-        };
-        let (mut head, mut parts) = (Vec::new(), Vec::<Part>::new());
+        }
+        let mut head = Vec::new();
+        let mut parts = Vec::<Part>::new();
         for (key, value) in run.members() {
             let field = FIELDS.iter().find(|field| {
                 key.is(field) && !value.is_null() && parts.iter().all(|part| part.name != **field)

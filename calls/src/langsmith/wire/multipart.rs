@@ -22,8 +22,8 @@ pub fn decode(
         return Ok(());
     };
 
-    let (finder, mut rest) =
-        (memmem::Finder::new(&delimiter), body.slice(first + delimiter.len() - 2..));
+    let finder = memmem::Finder::new(&delimiter);
+    let mut rest = body.slice(first + delimiter.len() - 2..);
     let mut grouper = Grouper { delivery, latest: HashMap::default() };
     for _ in 0..=MAX_PARTS {
         if rest.starts_with(b"--") || rest.trim_ascii().is_empty() {
@@ -45,7 +45,8 @@ pub fn decode(
 
 /// A section's part, with its media type.
 fn read_part(section: &Bytes) -> Option<(Part, &str)> {
-    let (mut headers, start) = ([httparse::EMPTY_HEADER; 16], section.trim_ascii_start());
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let start = section.trim_ascii_start();
     let httparse::Status::Complete((len, headers)) =
         httparse::parse_headers(start, &mut headers).ok()?
     else {
@@ -75,18 +76,14 @@ struct Grouper<'a> {
 impl Grouper<'_> {
     fn add(&mut self, Part { name, bytes }: Part, media_type: &str) {
         let mut words = name.splitn(3, '.');
-        let (kind, run, field) = (
-            words.next().unwrap_or_default(),
-            words.next().filter(|run| !run.is_empty()),
-            words.next(),
-        );
+        let kind = words.next().unwrap_or_default();
+        let run = words.next().filter(|run| !run.is_empty());
+        let field = words.next();
         let arrivals = &mut self.delivery.arrivals;
         match (Op::parse(kind), run, field) {
             (Some(op), Some(run), field) => {
-                let (name, latest) = (
-                    field.unwrap_or(HEAD),
-                    &mut self.latest.entry(run.into()).or_default()[op as usize],
-                );
+                let name = field.unwrap_or(HEAD);
+                let latest = &mut self.latest.entry(run.into()).or_default()[op as usize];
                 // A part that comes again starts another arrival. So does an absurd number of them.
                 let has_room = |&index: &usize| {
                     arrivals[index].parts.len() < 64

@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use indicatif::ProgressBar;
 
 use super::kind;
 use super::splitter::{Chunk, Notice, Splitter};
-use crate::output;
 
 /// A log's bodies. An error in reading arrives as a last chunk with a [`Notice::Unreadable`].
 pub struct Feed {
@@ -20,22 +20,23 @@ pub struct Feed {
     spares: Sender<Vec<u8>>,
     /// What messages call the log.
     pub name: String,
-    pub bar: ProgressBar,
+    /// How many bytes have been read since that was last asked.
+    read: Arc<AtomicU64>,
 }
 
 impl Feed {
     /// Starts on the file at `path`, or on stdin.
     pub fn start(path: Option<&Path>) -> Result<Self> {
-        let (raw, total, name): (Box<dyn Read + Send>, _, _) = match path {
-            None => (Box::new(io::stdin()), None, "stdin".into()),
+        let file: Box<dyn Read + Send> = match path {
             Some(path) => {
-                let file = File::open(path).with_context(|| format!("cannot read {path:?}"))?;
-                let total = Some(file.metadata()?.len()).filter(|&len| len > 0);
-                (Box::new(file), total, format!("{path:?}"))
+                Box::new(File::open(path).with_context(|| format!("cannot read {path:?}"))?)
             }
+            None => Box::new(io::stdin()),
         };
-        let bar = output::progress_bar(total);
-        let (raw, kind) = (bar.wrap_read(raw), path.map(kind).unwrap_or_default());
+        let name = path.map_or("stdin".into(), |path| format!("{path:?}"));
+        let kind = path.map(kind).unwrap_or_default();
+        let read = Arc::default();
+        let raw = Counted { file, read: Arc::clone(&read) };
         let (sender, chunks) = mpsc::sync_channel(4);
         let (spares, recycled) = mpsc::channel();
         thread::spawn(move || {
@@ -54,7 +55,7 @@ impl Feed {
                 sender.send(last).ok();
             }
         });
-        Ok(Self { chunks, spares, name, bar })
+        Ok(Self { chunks, spares, name, read })
     }
 
     /// The next chunk, or `None` at the end.
@@ -71,10 +72,21 @@ impl Feed {
     pub fn recycle(&self, chunk: Chunk) {
         self.spares.send(chunk.recycle()).ok();
     }
+
+    pub fn newly_read(&mut self) -> u64 {
+        self.read.swap(0, Ordering::Relaxed)
+    }
 }
 
-impl Drop for Feed {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
+struct Counted {
+    file: Box<dyn Read + Send>,
+    read: Arc<AtomicU64>,
+}
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.read(buffer)?;
+        self.read.fetch_add(len as u64, Ordering::Relaxed);
+        Ok(len)
     }
 }

@@ -1,7 +1,7 @@
 //! Telling from its first bytes how a log separates its bodies.
 
 use anyhow::{Result, bail};
-use serde::de::IgnoredAny;
+use bodycut_prompt::Json;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
@@ -13,6 +13,8 @@ pub enum Framing {
     Har,
 }
 
+/// How far into a log JSON that spans lines is looked for.
+const PREAMBLE_LINES: usize = 50;
 /// A first line longer than this is not waited for.
 const LONGEST_LOOK: usize = 16 << 20;
 
@@ -25,34 +27,67 @@ const ARCHIVES: [(usize, &[u8], &str); 5] = [
     (257, b"ustar  \0", "a tar archive"),
 ];
 
-pub fn is_json(bytes: &[u8]) -> bool {
-    serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
+fn is_json(bytes: &[u8]) -> bool {
+    Json::new(bytes).is_valid()
+}
+
+/// Fails for a file that must be unpacked by other means.
+pub fn refuse_archive(head: &[u8]) -> Result<()> {
+    for (at, magic, name) in ARCHIVES {
+        if head.get(at..).is_some_and(|bytes| bytes.starts_with(magic)) {
+            bail!("it is {name}, and only gzip, zlib and zstd are read; unpack it first");
+        }
+    }
+    Ok(())
+}
+
+/// Fails if JSON that spans lines comes after other text, since each of its lines would be a body.
+fn refuse_preamble(head: &[u8]) -> Result<()> {
+    let is_comment = [&b"//"[..], b"/*", b"#"].iter().any(|start| head.starts_with(start));
+    for (number, line) in (1..).zip(head.split(|&byte| byte == b'\n').take(PREAMBLE_LINES)) {
+        let line = line.trim_ascii();
+        let opens = line.ends_with(b"[") || line.ends_with(b"{") && !is_json(line);
+        let is_array = line.starts_with(b"[{") || is_har(line);
+        if number > 1 && (matches!(line, b"[" | b"{" | b"[{") || is_comment && is_array)
+            || is_comment && opens && (number > 1 || line.starts_with(b"/*"))
+        {
+            bail!("a comment or other text stands before the JSON on line {number}; remove it");
+        } else if line.starts_with(b"{") && is_json(line) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Enough to know a HAR by.
+pub const HAR_HEAD: usize = 4096;
 const TOKEN_BYTES: usize = 24;
 
 fn first_tokens(head: &[u8]) -> Vec<u8> {
     head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(TOKEN_BYTES).collect()
 }
 
-/// Whether text starts with any member that a HAR's `log` may have.
+/// Whether text starts an object whose `log` starts with any member that a HAR's may have.
 pub fn is_har(head: &[u8]) -> bool {
     let keys = ["version\"", "creator\"", "browser\"", "pages\"", "entries\"", "comment\"", "_"];
-    first_tokens(head)
-        .strip_prefix(br#"{"log":{""#)
-        .is_some_and(|rest| keys.iter().any(|key| rest.starts_with(key.as_bytes())))
+    let head = &head[..head.len().min(HAR_HEAD)];
+    memchr::memmem::find_iter(head, br#""log""#).any(|at| {
+        let tokens = first_tokens(&head[at..]);
+        let rest = tokens.strip_prefix(br#""log":{""#).unwrap_or_default();
+        keys.iter().any(|key| rest.starts_with(key.as_bytes()))
+            && is_json(&[&head[..at], br#""log":0}"#].concat())
+    })
+}
+
+/// Whether there is a HAR in text, after any comment.
+pub fn holds_har(head: &[u8]) -> bool {
+    memchr::memchr(b'{', head).is_some_and(|start| is_har(&head[start..]))
 }
 
 /// `None` if more must be read first. `kind` is the file's extension.
 pub fn detect(kind: &str, head: &[u8], is_all: bool) -> Result<Option<Framing>> {
     let is_enough = is_all || head.len() > LONGEST_LOOK;
-    if let Some((.., name)) = ARCHIVES
-        .iter()
-        .find(|(at, magic, _)| head.get(*at..).is_some_and(|bytes| bytes.starts_with(magic)))
-    {
-        bail!("it is {name}, and only gzip and zstd are read; unpack it first");
-    }
+    refuse_archive(head)?;
     let head = head.trim_ascii_start();
     if let [b'{' | b'[', 0, _, 0, ..] | [0, b'{' | b'[', 0, ..] = head {
         bail!("it looks like UTF-16 with no byte order mark; save it as UTF-8");
@@ -62,12 +97,16 @@ pub fn detect(kind: &str, head: &[u8], is_all: bool) -> Result<Option<Framing>> 
         return Ok(None);
     }
     let (first_line, rest) = head.split_at(line_end.unwrap_or(head.len()));
-    let (first_line, has_more) = (first_line.trim_ascii_end(), !rest.trim_ascii().is_empty());
+    let first_line = first_line.trim_ascii_end();
+    let has_more = !rest.trim_ascii().is_empty();
     if line_end.is_none() && memchr::memmem::find(first_line, b"}\r{").is_some() {
         bail!("its lines end in a carriage return alone; save it with line feeds");
     }
     let is_pretty = matches!(first_line, b"{" | b"[");
-    if matches!(kind, "jsonl" | "ndjson") && !is_pretty {
+    if !is_pretty && !first_line.starts_with(b"{") && !first_line.starts_with(b"[{") {
+        refuse_preamble(head)?;
+    }
+    if matches!(kind, "jsonl" | "ndjson") && !is_pretty && !is_har(head) {
         return Ok(Some(Framing::Lines));
     }
     let start = first_tokens(head);
@@ -75,8 +114,9 @@ pub fn detect(kind: &str, head: &[u8], is_all: bool) -> Result<Option<Framing>> 
         return Ok(None);
     }
     Ok(match start[..] {
-        _ if kind == "har" || is_har(head) => Some(Framing::Har),
-        [b'[', b'{' | b'[' | b'"' | b']', ..] | [b'['] => match (is_json(first_line), has_more) {
+        _ if matches!(kind, "har" | "zhar") || is_har(head) => Some(Framing::Har),
+        [b'[', ..] if is_pretty => Some(Framing::Array),
+        [b'[', b'{' | b'[' | b'"' | b']', ..] => match (is_json(first_line), has_more) {
             (true, true) => Some(Framing::Lines),
             (true, false) if !is_enough => None,
             _ => Some(Framing::Array),

@@ -4,28 +4,31 @@ mod feed;
 mod framing;
 mod har;
 mod splitter;
+mod unpack;
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use bodycut_prompt::Json;
 use bodycut_reference::MAX_BODY;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 
 pub use feed::Feed;
-pub use splitter::{Chunk, Notice};
+pub use splitter::{Answer, Chunk, Notice};
+pub use unpack::{decompressed, text};
 
 use crate::sd::{SdSession, is_sd};
 
 /// Something that becomes one session.
-pub enum Input {
+pub struct Input(pub(super) Kind);
+
+pub enum Kind {
     /// Many bodies in one stream. `None` is stdin.
     Log(Option<PathBuf>),
     /// Files of one body each, in order, and the path that their session is named after.
     Files {
-        home: PathBuf,
+        root: PathBuf,
         files: Vec<PathBuf>,
     },
     Sd(Box<SdSession>),
@@ -33,13 +36,19 @@ pub enum Input {
 
 impl Input {
     /// Checks that every argument can be read, before anything lands. `store` is never an input.
-    pub fn discover(arguments: &[PathBuf], store: &Path) -> Result<Vec<Self>> {
-        let (mut inputs, mut sd_files) = (Vec::new(), Vec::new());
+    pub fn discover(arguments: &[PathBuf], store: &Path) -> crate::Result<Vec<Self>> {
+        let kinds = Self::kinds(arguments, store).map_err(crate::Error::of_file)?;
+        Ok(kinds.into_iter().map(Self).collect())
+    }
+
+    fn kinds(arguments: &[PathBuf], store: &Path) -> Result<Vec<Kind>> {
+        let mut inputs = Vec::new();
+        let mut sd_files = Vec::new();
         for path in arguments {
             let mut add = || -> Result<()> {
                 ensure!(!is_part_of(store, path), "it is the store itself");
                 if path.as_os_str() == "-" {
-                    inputs.push(Self::Log(None));
+                    inputs.push(Kind::Log(None));
                 } else if path.metadata()?.is_dir() {
                     Self::add_folder(path, store, &mut inputs)?;
                 } else if bodycut_store::is_store(path) {
@@ -50,9 +59,9 @@ impl Input {
                 } else if is_sd(path) {
                     sd_files.push(path.clone());
                 } else if path.is_file() && splitter::is_one_body(path)? {
-                    inputs.push(Self::Files { home: path.clone(), files: vec![path.clone()] });
+                    inputs.push(Kind::Files { root: path.clone(), files: vec![path.clone()] });
                 } else {
-                    inputs.push(Self::Log(Some(path.clone())));
+                    inputs.push(Kind::Log(Some(path.clone())));
                 }
                 Ok(())
             };
@@ -64,11 +73,11 @@ impl Input {
             "{:?} holds no provider bodies",
             sd_files[0]
         );
-        inputs.extend(sessions.into_iter().map(|session| Self::Sd(session.into())));
+        inputs.extend(sessions.into_iter().map(|session| Kind::Sd(session.into())));
         Ok(inputs)
     }
 
-    fn add_folder(folder: &Path, store: &Path, inputs: &mut Vec<Self>) -> Result<()> {
+    fn add_folder(folder: &Path, store: &Path, inputs: &mut Vec<Kind>) -> Result<()> {
         let mut files = files_under(folder)?;
         files.retain(|file| !is_part_of(store, file));
         ensure!(!files.is_empty(), "it has no files");
@@ -77,23 +86,45 @@ impl Input {
         }
         let sd_files: Vec<_> = files.extract_if(.., |file| is_sd(file)).collect();
         let logs: Vec<_> = files.extract_if(.., |file| is_log(file)).collect();
-        inputs.extend((!files.is_empty()).then(|| Self::Files { home: folder.into(), files }));
-        inputs.extend(logs.into_iter().map(|log| Self::Log(Some(log))));
+        if !files.is_empty() {
+            inputs.push(Kind::Files { root: folder.into(), files });
+        }
+        inputs.extend(logs.into_iter().map(|log| Kind::Log(Some(log))));
         inputs.extend(
-            SdSession::all_in(&sd_files)?.into_iter().map(|session| Self::Sd(session.into())),
+            SdSession::all_in(&sd_files)?.into_iter().map(|session| Kind::Sd(session.into())),
         );
         Ok(())
     }
 
-    /// The name that its session has, unless another path has taken it.
-    pub fn name(&self) -> String {
-        let name = match self {
-            Self::Log(None) => return "stdin".into(),
-            Self::Sd(session) => return session.header.session.clone(),
-            Self::Files { home, .. } if home.is_dir() => {
-                home.canonicalize().ok().and_then(|home| Some(home.file_name()?.to_owned()))
+    /// Files that go to one session anyway can share their commits.
+    pub(super) fn merge_files(inputs: Vec<Self>) -> Vec<Self> {
+        let mut merged: Vec<Self> = Vec::new();
+        for input in inputs {
+            match (merged.last_mut(), input) {
+                (Some(Self(Kind::Files { files, .. })), Self(Kind::Files { files: more, .. })) => {
+                    files.extend(more);
+                }
+                (_, input) => merged.push(input),
             }
-            Self::Log(Some(path)) | Self::Files { home: path, .. } => {
+        }
+        merged
+    }
+
+    /// Its bytes on the disk, if it is one log.
+    pub(super) fn size(&self) -> Option<u64> {
+        let Kind::Log(Some(path)) = &self.0 else { return None };
+        path.metadata().ok().map(|file| file.len()).filter(|&len| len > 0)
+    }
+
+    /// The name that its session has, unless another path has taken it.
+    pub(super) fn name(&self) -> String {
+        let name = match &self.0 {
+            Kind::Log(None) => return "stdin".into(),
+            Kind::Sd(session) => return session.header.session.clone(),
+            Kind::Files { root, .. } if root.is_dir() => {
+                root.canonicalize().ok().and_then(|root| Some(root.file_name()?.to_owned()))
+            }
+            Kind::Log(Some(path)) | Kind::Files { root: path, .. } => {
                 uncompressed_name(path).file_stem().map(Into::into)
             }
         };
@@ -101,14 +132,14 @@ impl Input {
     }
 
     /// The path by which a store knows it again. A pipe has none, and always appends.
-    pub fn identity(&self) -> Option<Vec<u8>> {
-        match self {
-            Self::Log(path) => identity(path.as_ref().filter(|path| {
+    pub(super) fn identity(&self) -> Option<Vec<u8>> {
+        match &self.0 {
+            Kind::Log(path) => identity(path.as_ref().filter(|path| {
                 path.is_file() && !path.starts_with("/dev/fd") && *path != Path::new("/dev/stdin")
             })?),
-            Self::Files { home, .. } => identity(home),
+            Kind::Files { root, .. } => identity(root),
             // Retention changes the extension.
-            Self::Sd(session) => identity(&session.first_path)
+            Kind::Sd(session) => identity(&session.first_path)
                 .map(|path| path[..path.len().saturating_sub(2)].into()),
         }
     }
@@ -131,7 +162,7 @@ fn is_part_of(store: &Path, path: &Path) -> bool {
 }
 
 /// All files under `folder` that are not hidden, with `2` sorted before `10`.
-pub fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_under(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let walk = walkdir::WalkDir::new(folder).follow_links(true).min_depth(1);
     let walk = walk.sort_by(|a, b| alphanumeric_sort::compare_os_str(a.file_name(), b.file_name()));
     let entries = walk
@@ -161,42 +192,27 @@ fn kind(path: &Path) -> String {
 /// its content too, since its headers must never land.
 fn is_log(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let mut suffixes = name.split('.').skip(1).filter_map(|suffix| suffix.split('-').next());
+    let is_named_log = suffixes.any(|word| matches!(word, "jsonl" | "ndjson" | "log"));
+    if is_named_log && kind(path) != "json" || matches!(&*kind(path), "har" | "zhar") {
+        return true;
+    }
     let mut head = Vec::new();
-    name.split('.')
-        .skip(1)
-        .filter_map(|suffix| suffix.split('-').next())
-        .any(|word| matches!(word, "jsonl" | "ndjson" | "log"))
-        && kind(path) != "json"
-        || kind(path) == "har"
-        || File::open(path)
-            .and_then(text)
-            .and_then(|text| text.take(256).read_to_end(&mut head))
-            .is_ok()
-            && framing::is_har(&head)
+    if let Ok(text) = File::open(path).and_then(text) {
+        text.take(framing::HAR_HEAD as u64).read_to_end(&mut head).ok();
+    }
+    framing::holds_har(&head)
 }
 
-/// What `raw` holds, out of its zstd or gzip wrapper if it has one.
-pub fn decompressed(mut raw: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-    let mut magic = Vec::new();
-    raw.by_ref().take(4).read_to_end(&mut magic)?;
-    let raw = Cursor::new(magic.clone()).chain(raw);
-    Ok(match magic[..] {
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            let mut decoder = zstd::Decoder::new(raw)?;
-            decoder.window_log_max(31)?;
-            Box::new(decoder)
-        }
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(BufReader::new(raw))),
-        _ => Box::new(raw),
-    })
-}
-
-/// What `raw` holds as UTF-8 with no byte order mark. Bytes that are not UTF-16 pass unchanged.
-pub fn text(raw: impl Read + Send + 'static) -> io::Result<impl Read + Send> {
-    Ok(DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(decompressed(raw)?))
+/// Why a file that is one body seems to be still being written, if it does.
+pub fn unfinished(path: &Path, bytes: &[u8]) -> Option<String> {
+    let json = Json::new(bytes);
+    if bytes.is_empty() && kind(path) == "json" {
+        return Some(format!("{path:?} is empty"));
+    }
+    let is_open = (json.is_object() || json.is_array())
+        && bodycut_prompt::Extent::default().feed(json.bytes()).is_none();
+    is_open.then(|| format!("{path:?} is not complete JSON"))
 }
 
 /// Replaces the contents of `bytes` with a file that is one body. Only `.gz` and `.zst` are undone.
@@ -210,7 +226,8 @@ pub fn read_body(path: &Path, bytes: &mut Vec<u8>) -> Result<()> {
             !is_too_long && reader.take(MAX_BODY as u64 + 1).read_to_end(bytes)? <= MAX_BODY,
             "it is over the limit of 256 MiB"
         );
-        Ok(())
+        // It could hold a HAR, headers and all.
+        framing::refuse_archive(bytes)
     };
     read().with_context(|| format!("{path:?} was not cut"))
 }

@@ -5,10 +5,11 @@ use std::io::{ErrorKind, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use bodycut_prompt::{Extent, Json};
 use bodycut_reference::MAX_BODY;
 
-use super::framing::{self, Framing, is_json};
+use super::framing::{self, Framing};
 use super::{har, kind, text};
 
 /// Small enough that a read is still in the cache when it is searched.
@@ -20,17 +21,31 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 pub struct Chunk {
     buffer: Vec<u8>,
     ranges: Vec<Range<usize>>,
+    /// In an archive, each body's response, with its status.
+    answers: Vec<Option<(u16, Vec<u8>)>>,
     pub notices: Vec<Notice>,
 }
 
+/// The response that an archive holds for a request.
+#[derive(Clone, Copy)]
+pub struct Answer<'a> {
+    pub status: u16,
+    pub bytes: &'a [u8],
+}
+
 impl Chunk {
-    pub fn bodies(&self) -> impl Iterator<Item = &[u8]> {
-        self.ranges.iter().map(|range| &self.buffer[range.clone()])
+    pub fn bodies(&self) -> impl Iterator<Item = (&[u8], Option<Answer<'_>>)> {
+        self.ranges.iter().enumerate().map(|(index, range)| {
+            let answer = self.answers.get(index).and_then(Option::as_ref);
+            let answer = answer.map(|(status, bytes)| Answer { status: *status, bytes });
+            (&self.buffer[range.clone()], answer)
+        })
     }
 
     /// Drops the first `count` bodies.
     pub fn skip(&mut self, count: usize) {
         self.ranges.drain(..count);
+        self.answers.drain(..count.min(self.answers.len()));
     }
 
     /// Empties it for another use, unless its buffer is too large to keep around.
@@ -60,8 +75,10 @@ pub struct Splitter {
     ended: u64,
     /// The line in progress is too long, and is being thrown away.
     is_discarding: bool,
-    value: ValueScan,
-    requests: std::vec::IntoIter<String>,
+    /// The value in progress.
+    value: Option<Extent>,
+    is_in_array: bool,
+    exchanges: std::vec::IntoIter<har::Exchange>,
 }
 
 impl Splitter {
@@ -75,8 +92,9 @@ impl Splitter {
             is_at_end: false,
             ended: 0,
             is_discarding: false,
-            value: ValueScan::default(),
-            requests: Default::default(),
+            value: None,
+            is_in_array: false,
+            exchanges: Default::default(),
         };
         splitter.framing = loop {
             splitter.read()?;
@@ -86,13 +104,12 @@ impl Splitter {
                 break framing;
             }
         };
-        splitter.value.takes_arrays_apart = splitter.framing == Framing::Array;
         Ok(splitter)
     }
 
     /// The next bodies, as soon as there are any. `spare` is a buffer to go on reading in.
     pub fn next(&mut self, mut spare: Vec<u8>) -> Result<Option<Chunk>> {
-        if self.is_at_end && self.filled == 0 && self.requests.len() == 0 {
+        if self.is_at_end && self.filled == 0 && self.exchanges.len() == 0 {
             return Ok(None);
         }
         let mut chunk = Chunk::default();
@@ -110,7 +127,8 @@ impl Splitter {
         let rest = &self.buffer[taken..self.filled];
         spare.resize(spare.len().max(rest.len()), 0);
         spare[..rest.len()].copy_from_slice(rest);
-        (self.filled, self.searched) = (rest.len(), self.searched - taken);
+        self.filled = rest.len();
+        self.searched -= taken;
         chunk.buffer = std::mem::replace(&mut self.buffer, spare);
         Ok(Some(chunk))
     }
@@ -123,7 +141,8 @@ impl Splitter {
                 result => break result?,
             }
         };
-        (self.filled, self.is_at_end) = (self.filled + len, len == 0);
+        self.filled += len;
+        self.is_at_end = len == 0;
         Ok(())
     }
 
@@ -160,54 +179,102 @@ impl Splitter {
 
     fn split_values(&mut self, chunk: &mut Chunk) -> Result<usize> {
         let mut taken = 0;
-        while let Some(range) =
-            self.value.next(&self.buffer[..self.filled], &mut taken, &mut self.searched)
-        {
-            self.ended += 1;
-            // In JSON a raw carriage return can only be a line end, or the start of one.
-            let mut end = range.end;
-            if memchr::memchr(b'\r', &self.buffer[range.clone()]).is_some() {
-                let mut kept = self.buffer[range.clone()].to_vec();
-                kept.dedup_by(|later, earlier| {
-                    (*earlier, *later) == (b'\r', b'\n')
-                        && std::mem::replace(earlier, b'\n') == b'\r'
-                });
-                kept.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
-                end = range.start + kept.len();
-                self.buffer[range.start..end].copy_from_slice(&kept);
+        while let Some(end) = self.end_of_value(&mut taken) {
+            let value = &mut self.buffer[taken..end];
+            if [&b"//"[..], b"/*", b"#"].iter().any(|comment| value.starts_with(comment)) {
+                // The values before it land first.
+                if !chunk.ranges.is_empty() {
+                    self.searched = taken;
+                    return Ok(taken);
+                }
+                bail!("a comment stands after value {}; remove it", self.ended);
             }
-            add(chunk, "value", self.ended, range.start..end);
+            self.ended += 1;
+            let len = to_line_feeds(value);
+            add(chunk, "value", self.ended, taken..taken + len);
+            taken = end;
         }
-        let (value, open) = (self.ended + 1, self.filled - taken);
+        let value = self.ended + 1;
+        let open = self.filled - taken;
         ensure!(open <= MAX_BODY, "value {value} is over the limit of 256 MiB, or never ends");
         if self.is_at_end && open > 0 {
-            chunk
-                .notices
-                .push(Notice::Pending(format!("value {value} is not complete after {open} bytes")));
-            (taken, self.searched) = (self.filled, self.filled);
+            let why = format!("value {value} is not complete after {open} bytes");
+            chunk.notices.push(Notice::Pending(why));
+            return Ok(self.filled);
         }
         Ok(taken)
     }
 
+    /// Moves `start` past what lies between values. Values are found by their brackets and quotes
+    /// alone, so a broken one is still kept.
+    fn end_of_value(&mut self, start: &mut usize) -> Option<usize> {
+        while self.value.is_none() {
+            match self.buffer[..self.filled].get(*start)? {
+                b'[' if self.framing == Framing::Array && !self.is_in_array => {
+                    self.is_in_array = true
+                }
+                b']' => self.is_in_array = false,
+                b',' | b' ' | b'\t' | b'\r' | b'\n' | b'\x0c' => {}
+                _ => {
+                    self.value = Some(Extent::within_lines());
+                    break;
+                }
+            }
+            *start += 1;
+            self.searched = *start;
+        }
+        let unsearched = &self.buffer[self.searched..self.filled];
+        let Some(len) = self.value.as_mut()?.feed(unsearched) else {
+            self.searched = self.filled;
+            return None;
+        };
+        self.value = None;
+        // A stray bracket or colon is a value by itself.
+        self.searched = (self.searched + len).max(*start + 1);
+        Some(self.searched)
+    }
+
     /// A HAR is read in one go, and its bodies are then handed out a few at a time.
     fn split_har(&mut self) -> Result<Option<Chunk>> {
-        if !self.is_at_end || self.filled > 0 {
-            self.requests =
-                har::request_bodies(self.buffer[..self.filled].chain(&mut self.reader))?
-                    .into_iter();
-            (self.filled, self.is_at_end) = (0, true);
-        }
         let mut chunk = Chunk::default();
+        if !self.is_at_end || self.filled > 0 {
+            let bodies = har::read(self.buffer[..self.filled].chain(&mut self.reader))?;
+            self.exchanges = bodies.exchanges.into_iter();
+            self.filled = 0;
+            self.is_at_end = true;
+            if bodies.elsewhere > 0 {
+                chunk.notices.push(Notice::Refused(format!(
+                    "{} of its bodies are in other files, and were not cut; record it with its content embedded",
+                    bodies.elsewhere
+                )));
+            }
+        }
         while chunk.buffer.len() < READ
-            && let Some(body) = self.requests.next()
+            && let Some(exchange) = self.exchanges.next()
         {
             let start = chunk.buffer.len();
-            chunk.buffer.extend(body.as_bytes());
+            chunk.buffer.extend(&exchange.request);
             self.ended += 1;
-            add(&mut chunk, "request", self.ended, start..start + body.len());
+            add(&mut chunk, "request", self.ended, start..start + exchange.request.len());
+            if chunk.answers.len() < chunk.ranges.len() {
+                chunk.answers.push(exchange.response);
+            }
         }
-        Ok(Some(chunk).filter(|chunk| !chunk.buffer.is_empty()))
+        Ok(Some(chunk))
     }
+}
+
+/// Turns each line end into a line feed, and returns the new length. In JSON a raw carriage return
+/// can only be a line end, or the start of one.
+fn to_line_feeds(value: &mut [u8]) -> usize {
+    let Some(mut len) = memchr::memchr(b'\r', value) else { return value.len() };
+    for at in len..value.len() {
+        if !value[at..].starts_with(b"\r\n") {
+            value[len] = if value[at] == b'\r' { b'\n' } else { value[at] };
+            len += 1;
+        }
+    }
+    len
 }
 
 fn add(chunk: &mut Chunk, unit: &str, number: u64, range: Range<usize>) {
@@ -222,65 +289,16 @@ fn add(chunk: &mut Chunk, unit: &str, number: u64, range: Range<usize>) {
 
 /// A line without its carriage return, or a byte order mark left by joining logs. Empty if blank.
 fn unframed(buffer: &[u8], Range { mut start, mut end }: Range<usize>) -> Range<usize> {
-    start += if buffer[start..end].starts_with(BOM) { BOM.len() } else { 0 };
+    if buffer[start..end].starts_with(BOM) {
+        start += BOM.len();
+    }
     end -= usize::from(buffer[start..end].ends_with(b"\r"));
     if buffer[start..end].trim_ascii_start().is_empty() { start..start } else { start..end }
 }
 
 /// A number is never known to be complete, since more digits could follow.
 fn is_complete(line: &[u8]) -> bool {
-    is_json(line) && !line.last().is_some_and(u8::is_ascii_digit)
-}
-
-/// Finds where JSON values end by their brackets and quotes alone, so a broken one is still kept.
-#[derive(Default)]
-struct ValueScan {
-    takes_arrays_apart: bool,
-    is_in_array: bool,
-    depth: usize,
-    is_in_string: bool,
-    is_escaped: bool,
-}
-
-impl ValueScan {
-    /// The next value, which starts at or after `start`. Both offsets move on.
-    fn next(&mut self, bytes: &[u8], start: &mut usize, at: &mut usize) -> Option<Range<usize>> {
-        loop {
-            if self.is_in_string && !self.is_escaped {
-                *at +=
-                    memchr::memchr3(b'"', b'\\', b'\n', &bytes[*at..]).unwrap_or(bytes.len() - *at);
-            }
-            let byte = *bytes.get(*at)?;
-            let is_gap = self.depth == 0
-                && !self.is_in_string
-                && (byte.is_ascii_whitespace() || matches!(byte, b',' | b']'));
-            if is_gap && *start < *at {
-                return Some(std::mem::replace(start, *at)..*at);
-            }
-            let opens_array =
-                byte == b'[' && *start == *at && self.takes_arrays_apart && !self.is_in_array;
-            *at += 1;
-            if is_gap || opens_array {
-                self.is_in_array = opens_array || self.is_in_array && byte != b']';
-                *start = *at;
-                continue;
-            }
-            match byte {
-                _ if std::mem::take(&mut self.is_escaped) => {}
-                b'"' => self.is_in_string = !self.is_in_string,
-                // No string spans lines, so a stray quote does not swallow the values after it.
-                b'\n' => self.is_in_string = false,
-                b'\\' if self.is_in_string => self.is_escaped = true,
-                b'{' | b'[' => self.depth += 1,
-                b'}' | b']' if self.depth > 1 => self.depth -= 1,
-                b'}' | b']' => {
-                    self.depth = 0;
-                    return Some(std::mem::replace(start, *at)..*at);
-                }
-                _ => {}
-            }
-        }
-    }
+    Json::new(line).is_valid() && !line.last().is_some_and(u8::is_ascii_digit)
 }
 
 /// Whether a file is one JSON object, pretty-printed or named `.json`, and so no log.

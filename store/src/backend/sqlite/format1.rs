@@ -22,8 +22,6 @@ pub struct Session {
     pub id: i64,
     pub tenant: String,
     pub name: String,
-    pub is_traced: bool,
-    pub calls: u64,
     pub bodies: u64,
     pub wire: u64,
     pub updated: i64,
@@ -97,7 +95,7 @@ impl Format1 {
 
     /// Oldest first.
     pub fn sessions(&self) -> Result<Vec<Session>> {
-        let sql = "SELECT id, CAST(tenant AS BLOB), CAST(name AS BLOB), is_traced, calls, bodies, wire, updated
+        let sql = "SELECT id, CAST(tenant AS BLOB), CAST(name AS BLOB), bodies, wire, updated
             FROM sessions ORDER BY id";
         self.all(sql, [], |row| {
             // A name that damage has spoiled must not cost its session.
@@ -108,11 +106,9 @@ impl Format1 {
                 id: row.get(0)?,
                 tenant: text(1)?,
                 name: text(2)?,
-                is_traced: row.get(3)?,
-                calls: row.get(4)?,
-                bodies: row.get(5)?,
-                wire: row.get(6)?,
-                updated: row.get(7)?,
+                bodies: row.get(3)?,
+                wire: row.get(4)?,
+                updated: row.get(5)?,
             })
         })
     }

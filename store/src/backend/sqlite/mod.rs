@@ -351,13 +351,19 @@ impl Backend for Sqlite {
             Mode::ReadOnly(why) => return Err(why),
             _ => {}
         }
+        if purpose == Purpose::Indexing {
+            let patience = PATIENCE.replace(POLL);
+            let turn = self.take_turn();
+            PATIENCE.set(patience);
+            return turn;
+        }
         self.take_turn()
     }
 
     /// The lock has been held since [`begin`](Self::begin), so all is as expected.
     fn commit(&self, changes: &Changes) -> Result<()> {
         let outcome = match self.purpose.get() {
-            Purpose::Adding => self.commit_adding(changes),
+            Purpose::Adding | Purpose::Indexing => self.commit_adding(changes),
             Purpose::Freeing => self.commit_freeing(changes),
         };
         self.abort();
