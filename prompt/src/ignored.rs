@@ -81,8 +81,8 @@ pub const TABLE: [Row; 7] = [
     },
     Row {
         place: Place::Record,
-        keys: &["response", "raw_response", "cost", "timestamp", "latency_sec", "context_window"],
-        source: "OpenHands' logs: these were added after the call",
+        keys: &["response", "raw_response", "output", "cost", "timestamp", "latency_sec", "context_window"],
+        source: "OpenHands' and LMCache's logs: these were added after the call",
     },
     Row {
         place: Place::LangChain,

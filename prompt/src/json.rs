@@ -330,19 +330,17 @@ impl Extent {
     pub fn feed(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut at = 0;
         loop {
-            if self.is_in_string && !self.is_escaped {
-                at += memchr::memchr3(b'"', b'\\', b'\n', &bytes[at..])?;
+            if self.is_in_string {
+                at += self.end_of_string(&bytes[at..])?;
+                self.is_in_string = false;
+                if self.depth == 0 {
+                    return Some(at);
+                }
             }
             let byte = *bytes.get(at)?;
             at += 1;
             match byte {
-                _ if self.is_escaped => self.is_escaped = false,
-                b'\\' => self.is_escaped = self.is_in_string,
-                b'\n' if self.is_in_string && !self.line_feed_ends_string => {}
-                b'\n' if self.is_in_string && self.depth == 0 => return Some(at - 1),
-                b'\n' if self.is_in_string => self.is_in_string = false,
-                b'"' if self.is_in_string && self.depth == 0 => return Some(at),
-                b'"' => self.is_in_string = !self.is_in_string,
+                b'"' => self.is_in_string = true,
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' if self.depth == 1 => return Some(at),
                 b'}' | b']' if self.depth > 1 => self.depth -= 1,
@@ -350,6 +348,34 @@ impl Extent {
                     return Some(at - 1);
                 }
                 _ => {}
+            }
+        }
+    }
+
+    /// Text is full of escapes, so it looks for quotes alone, and then at the backslashes before each.
+    fn end_of_string(&mut self, bytes: &[u8]) -> Option<usize> {
+        if bytes.is_empty() {
+            return None;
+        }
+        let mut at = usize::from(std::mem::take(&mut self.is_escaped));
+        loop {
+            let rest = &bytes[at..];
+            let found = match self.line_feed_ends_string {
+                true => memchr::memchr2(b'"', b'\n', rest),
+                false => memchr::memchr(b'"', rest),
+            };
+            let before = &rest[..found.unwrap_or(rest.len())];
+            let is_escaped = before.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+            let Some(len) = found else {
+                self.is_escaped = is_escaped;
+                return None;
+            };
+            if rest[len] == b'\n' {
+                return Some(at + len);
+            }
+            at += len + 1;
+            if !is_escaped {
+                return Some(at);
             }
         }
     }

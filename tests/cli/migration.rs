@@ -81,3 +81,15 @@ fn it_is_refused_while_an_older_process_has_the_file_open() {
 fn killed_in_a_migration() {
     kill_during(|shell| unpack(shell, "format-1"), "ls", |shell, _| assert_whole(shell));
 }
+
+#[test]
+fn feedback_that_format_1_kept_apart_goes_with_its_run() {
+    let shell = Shell::new();
+    unpack(&shell, "format-1-feedback");
+    assert!(shell.text("cat p/t feedback.f").contains("a customer's words"));
+    assert_eq!(column(&shell.json("ls %40unplaced --all"), "id"), ["unreadable"]);
+    let ages = column(&shell.json("ls"), "updated");
+    assert_eq!(ages, [ages[0].clone(), ages[0].clone()], "moving it made no session younger");
+    shell.ok("rm p/t");
+    assert_eq!(column(&shell.json("ls"), "bodies"), [1]);
+}

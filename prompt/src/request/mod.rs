@@ -155,7 +155,9 @@ impl<'a> Prompt<'a> {
             } else if matches!(member.key(), "error" | "error_str") {
                 fallback = Some(Response::failure(value));
             } else if is_output(member.key()) && !member.key().ends_with("_id") {
-                fallback.get_or_insert_with(|| Response::new(bytes));
+                // A log may keep just the answer's text, as Ollama's responses have it.
+                let body = if value.is_string() { [br#"{"response":"#, &bytes[..], b"}"].concat() } else { bytes };
+                fallback.get_or_insert_with(|| Response::new(body));
             }
         }
         fallback

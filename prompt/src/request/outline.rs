@@ -241,7 +241,7 @@ impl Builder<'_> {
 
         // LiteLLM's record of a call has all that it sent in `model_parameters`.
         let is_litellm = has(&nodes, &["model_parameters"]) && has(&nodes, &["call_type"]);
-        let is_record = has(&nodes, &["response"]);
+        let is_record = has(&nodes, &["response", "output"]);
         let is_added = |node: &mut Node| match is_litellm {
             true => !matches!(&*node.key, "model" | "model_parameters"),
             false => is_record && ignored::contains(Place::Record, &node.key),

@@ -267,8 +267,9 @@ impl Splitter {
 /// Turns each line end into a line feed, and returns the new length. In JSON a raw carriage return
 /// can only be a line end, or the start of one.
 fn to_line_feeds(value: &mut [u8]) -> usize {
-    let Some(mut len) = memchr::memchr(b'\r', value) else { return value.len() };
-    for at in len..value.len() {
+    let Some(first) = memchr::memchr(b'\r', value) else { return value.len() };
+    let mut len = first;
+    for at in first..value.len() {
         if !value[at..].starts_with(b"\r\n") {
             value[len] = if value[at] == b'\r' { b'\n' } else { value[at] };
             len += 1;
