@@ -67,7 +67,7 @@ pub fn json(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-fn sorted(folder: &Path) -> Vec<std::path::PathBuf> {
+pub fn sorted(folder: &Path) -> Vec<std::path::PathBuf> {
     let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
@@ -84,7 +84,9 @@ fn request(recorded: &Value, body: Vec<u8>) -> Request {
     Request {
         line,
         headers: headers
-            .filter(|(name, _)| matches!(&**name, "content-type" | "content-encoding"))
+            .filter(|(name, _)| {
+                matches!(&**name, "content-type" | "content-encoding" | "langsmith-project")
+            })
             .collect(),
         body,
     }

@@ -3,3 +3,4 @@
 pub mod captures;
 pub mod server;
 pub mod traffic;
+pub mod upstream;

@@ -1,6 +1,6 @@
 //! The real binary on a loopback port, and an HTTP client plain enough to misbehave.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
@@ -102,8 +102,12 @@ impl Request {
 pub struct Reply {
     pub status: u16,
     pub retry_after: Option<String>,
+    pub headers: Headers,
     pub body: Vec<u8>,
 }
+
+/// Names are in lower case.
+pub type Headers = Vec<(String, String)>;
 
 /// One connection, kept alive.
 pub struct Client(pub BufReader<TcpStream>);
@@ -116,30 +120,74 @@ impl Client {
     }
 
     pub fn send(&mut self, request: &Request) -> io::Result<Reply> {
-        self.0.get_mut().write_all(request.head().as_bytes())?;
-        self.0.get_mut().write_all(&request.body)?;
+        self.start(request)?;
         self.reply()
     }
 
-    pub fn reply(&mut self) -> io::Result<Reply> {
-        let mut head = Vec::new();
-        while !head.ends_with(b"\r\n\r\n") {
-            if self.0.read_until(b'\n', &mut head)? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        let mut headers = [httparse::EMPTY_HEADER; 32];
-        let mut response = httparse::Response::new(&mut headers);
-        response.parse(&head).map_err(io::Error::other)?;
-        let header = |name| {
-            response
-                .headers
-                .iter()
-                .find(|header| header.name == name)
-                .map(|header| String::from_utf8_lossy(header.value).into_owned())
-        };
-        let mut body = vec![0; header("content-length").map_or(0, |len| len.parse().unwrap())];
-        self.0.read_exact(&mut body)?;
-        Ok(Reply { status: response.code.unwrap(), retry_after: header("retry-after"), body })
+    pub fn start(&mut self, request: &Request) -> io::Result<()> {
+        self.0.get_mut().write_all(request.head().as_bytes())?;
+        self.0.get_mut().write_all(&request.body)
     }
+
+    pub fn reply(&mut self) -> io::Result<Reply> {
+        let (line, headers) = read_head(&mut self.0)?;
+        let status = line.split(' ').nth(1).unwrap().parse().unwrap();
+        let mut body = Vec::new();
+        read_body(&mut self.0, &headers, &mut body)?;
+        Ok(Reply {
+            status,
+            retry_after: header(&headers, "retry-after").map(Into::into),
+            headers,
+            body,
+        })
+    }
+}
+
+pub fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a str> {
+    headers.iter().find(|(other, _)| other == name).map(|(_, value)| &**value)
+}
+
+fn read_line(reader: &mut impl BufRead) -> io::Result<String> {
+    let mut line = String::new();
+    match reader.read_line(&mut line)? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(line.trim_end().into()),
+    }
+}
+
+/// A message's first line and its headers.
+pub fn read_head(reader: &mut impl BufRead) -> io::Result<(String, Headers)> {
+    let first = read_line(reader)?;
+    let mut headers = Vec::new();
+    while let Some((name, value)) = read_line(reader)?.split_once(':') {
+        headers.push((name.to_ascii_lowercase(), value.trim().into()));
+    }
+    Ok((first, headers))
+}
+
+/// The next piece of a chunked body, which is empty at its end.
+pub fn read_piece(reader: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut piece =
+        vec![0; usize::from_str_radix(&read_line(reader)?, 16).map_err(io::Error::other)?];
+    reader.read_exact(&mut piece)?;
+    read_line(reader)?;
+    Ok(piece)
+}
+
+/// After an error, `body` has the pieces that came before it.
+pub fn read_body(
+    reader: &mut impl BufRead,
+    headers: &Headers,
+    body: &mut Vec<u8>,
+) -> io::Result<()> {
+    if header(headers, "transfer-encoding").is_none() {
+        body.resize(header(headers, "content-length").map_or(0, |len| len.parse().unwrap()), 0);
+        return reader.read_exact(body);
+    }
+    while let piece = read_piece(reader)?
+        && !piece.is_empty()
+    {
+        body.extend(piece);
+    }
+    Ok(())
 }

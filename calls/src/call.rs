@@ -30,6 +30,12 @@ pub struct Call {
     pub status: Status,
     /// Why it failed.
     pub error: Option<String>,
+    /// What its source cut or left out.
+    pub omitted: Option<String>,
+    /// The status that its provider answered with.
+    pub http_status: Option<u16>,
+    /// When the answer's first byte came, in microseconds since 1970.
+    pub first_byte: Option<i64>,
     /// The trace that it is part of.
     pub trace: String,
     /// The nearest tool run around it.
@@ -195,6 +201,11 @@ impl Serialize for Call {
         map.serialize_entry("cached_tokens", &self.usage.cached_tokens)?;
         map.serialize_entry("status", &self.status)?;
         map.serialize_entry("error", &self.error)?;
+        map.serialize_entry("omitted", &self.omitted)?;
+        map.serialize_entry("http_status", &self.http_status)?;
+        let wait =
+            self.first_byte.zip(self.started).map(|(byte, start)| (byte - start) as f64 / 1e3);
+        map.serialize_entry("first_byte_ms", &wait)?;
         map.serialize_entry("trace_id", &self.trace)?;
         map.serialize_entry("tool_run_id", &self.parent.as_ref().map(|tool| &tool.id))?;
         map.serialize_entry("tool", &self.parent.as_ref().map(|tool| &tool.name))?;

@@ -151,12 +151,12 @@ impl<'a> Calls<'a> {
     /// come from one `parser` can be compared.
     pub fn prompt(&mut self, index: usize, parser: &mut Parser) -> Result<Option<Prompt<'static>>> {
         let entry = &self.entries[index];
-        let Some(key) = entry.request else { return Ok(None) };
+        let Some(key) = entry.whole_request() else { return Ok(None) };
         let session = &mut self.reader.session;
         let body = session.body(key)?;
         let mut bytes = Vec::new();
         session.read(&body, &mut bytes)?;
-        Ok(parser.prompt(bytes, entry.known.as_ref().and_then(|known| known.framework.as_ref())))
+        Ok(parser.prompt(bytes, entry.known.as_ref().and_then(|known| known.context.as_ref())))
     }
 
     /// A call's response, also if that lies beside its request in one line of a log.
@@ -193,7 +193,7 @@ impl<'a> Calls<'a> {
             self.parser = Parser::default();
         }
         let request = request_of(&mut self.reader, &self.entries[index])?;
-        self.parser.outline(request.text, request.framework).map(Rc::new)
+        self.parser.outline(request.text, request.context).map(Rc::new)
     }
 
     fn any_response(&mut self, index: usize, outline: Option<Rc<Outline>>) -> Option<Response> {
@@ -218,8 +218,8 @@ impl<'a> Calls<'a> {
             None => log::call(request.as_ref(), response.as_ref()),
         };
         call.number = index + 1;
-        call.request = call.request.or_else(|| Some(self.part(request?)));
-        call.response = call.response.or_else(|| Some(self.part(response?)));
+        call.request = request.map(|body| self.part(body)).or(call.request);
+        call.response = response.map(|body| self.part(body)).or(call.response);
         if let Some(outline) = outline.as_ref().filter(|_| call.model.is_empty()) {
             call.model = outline.model().into();
         }
@@ -229,7 +229,10 @@ impl<'a> Calls<'a> {
             call.model = answer.model().unwrap_or_default();
         }
         if call.view == View::Wire && call.status != Status::Running {
-            call.error = answer.error().or(call.error);
+            // That a stream is cut short says less than who cut it.
+            if !answer.is_cut_short() || call.error.is_none() {
+                call.error = answer.error().or(call.error);
+            }
             call.status = if call.error.is_some() { Status::Error } else { Status::Ok };
         }
         call
@@ -244,9 +247,9 @@ impl<'a> Calls<'a> {
 }
 
 fn request_of<'r>(reader: &'r mut Reader, entry: &'r Entry) -> Option<Request<'r>> {
-    let body = reader.body(entry.request?)?;
-    let framework = entry.known.as_ref().and_then(|known| known.framework.as_ref());
-    Some(Request { text: reader.text(&body)?, framework })
+    let body = reader.body(entry.whole_request()?)?;
+    let context = entry.known.as_ref().and_then(|known| known.context.as_ref());
+    Some(Request { text: reader.text(&body)?, context })
 }
 
 #[doc(hidden)]

@@ -1,7 +1,7 @@
 //! What sources share when they land arrivals that nobody can send again.
 
 use bodycut_reference::pack::content_hash;
-use bodycut_store::{Batch, Body, BodyError, Error, Labels, Result, Target};
+use bodycut_store::{Batch, Body, BodyError, Error, Labels, Put, Result, Target};
 
 /// The session of what belongs to no run. No project's sessions start so.
 pub const STRAYS: &str = "@unplaced";
@@ -29,14 +29,14 @@ pub fn writable(batch: &mut Batch, mut session: String) -> Result<String> {
     Err(Error::Database("its list of sessions is damaged".into()))
 }
 
-/// Lands a body, as `ID~HASH` if its own id holds other bytes.
+/// Lands a body, as `ID~HASH` if its own id holds other bytes. Returns whether it was new.
 pub fn keep(
     batch: &mut Batch,
     session: &str,
     id: &str,
     labels: &Labels,
     bytes: &[u8],
-) -> Result<()> {
+) -> Result<bool> {
     let mut put = |id: &str| batch.put(Target::named(session), &Body { id, labels, bytes });
     let outcome = match put(id) {
         Err(Error::Body(BodyError::Conflict { .. } | BodyError::Damaged { .. })) => {
@@ -46,9 +46,9 @@ pub fn keep(
     };
     if let Err(Error::Body(error)) = &outcome {
         tracing::warn!("in session {session:?}, {error}");
-        return Ok(());
+        return Ok(false);
     }
-    outcome.map(drop)
+    Ok(outcome? == Put::Landed)
 }
 
 /// Damage in what is stored must not keep new arrivals out.

@@ -1,7 +1,8 @@
 //! The model calls in a store, whatever recorded them.
 //!
 //! Each *source* has a module, which lands what arrives as it is and later reads that as [`Call`]s:
-//! [`log`] and [`langsmith`]. [`Calls`] has one session's, and [`list`] sums up every session.
+//! [`log`], [`exchange`], [`langsmith`] and [`otlp`].
+//! [`Calls`] has one session's, and [`list`] sums up every session.
 //!
 //! ```
 //! use bodycut_calls::Calls;
@@ -20,14 +21,20 @@
 mod call;
 mod calls;
 pub mod encoding;
+mod envelope;
 mod error;
+pub mod exchange;
+mod grouping;
 mod landing;
 pub mod langsmith;
 mod listing;
 pub mod log;
 pub mod names;
+pub mod otlp;
+mod outcome;
 mod parts;
 mod reader;
+mod rivals;
 pub mod sd;
 mod source;
 pub mod time;

@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
-use bodycut_prompt::Framework;
+use bodycut_prompt::Context;
 use bodycut_store::{BodyInfo, BodyKey, Result, Session};
 
 use crate::reader::Reader;
 use crate::{Call, Content, Outcome};
 
 /// Whatever none of these takes is read as a [log](crate::log).
-pub const SOURCES: [&dyn Source; 1] = [&crate::langsmith::LangSmith];
+pub const SOURCES: [&dyn Source; 3] =
+    [&crate::langsmith::LangSmith, &crate::exchange::Exchanges, &crate::otlp::Otlp];
 
 /// An adapter from some of a session's stored bodies to calls.
 pub trait Source: Sync {
@@ -47,12 +48,32 @@ pub struct Entry {
     pub known: Option<Box<Known>>,
 }
 
+impl Entry {
+    pub fn whole_request(&self) -> Option<BodyKey> {
+        if self.known.as_ref().is_some_and(|known| known.is_cut) { None } else { self.request }
+    }
+}
+
 /// What a source knows of a call. What it leaves open is read from the bodies.
 pub struct Known {
     pub call: Call,
-    pub framework: Option<Arc<Framework>>,
+    pub context: Option<Arc<Context>>,
     /// The calls of one scope follow each other in time, and so need not be matched by content.
     pub is_timed: bool,
+    /// Only part of its request was kept, which must not be taken for the whole.
+    pub is_cut: bool,
+}
+
+/// Most calls have the same tools and parameters, and so share them.
+#[derive(Default)]
+pub struct Contexts(foldhash::HashSet<Arc<Context>>);
+
+impl Contexts {
+    pub fn share(&mut self, context: Context) -> Arc<Context> {
+        let shared = self.0.get(&context).cloned().unwrap_or_else(|| context.into());
+        self.0.insert(shared.clone());
+        shared
+    }
 }
 
 /// A source that has written to a session, and the first and last bodies that show it.

@@ -89,7 +89,11 @@ impl Timeline<'_, '_> {
         let mut rows = Vec::with_capacity(calls.len());
         for (call, step) in calls.into_iter().zip(steps) {
             let mut cache = step.cache;
-            if call.request.as_ref().is_none_or(|request| request.id.is_none()) {
+            if let Some(omitted) = &call.omitted
+                && step.relation == Relation::Unknown
+            {
+                cache = Cache::Unknown(omitted.clone());
+            } else if call.request.as_ref().is_none_or(|request| request.id.is_none()) {
                 cache = Cache::Unknown("its request was not kept".into());
             }
             rows.push(Some(Row {

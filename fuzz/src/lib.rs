@@ -7,7 +7,7 @@ use bodycut_calls::langsmith::wire::{self, Arrival, Route};
 use bodycut_fast::pack::{Pack, Packer};
 use bodycut_fast::provider_body::Fast;
 use bodycut_prompt::history::Counts;
-use bodycut_prompt::{BodyKind, Cache, Detail, Diff, Framework, Parser, Prompt, Response, Text};
+use bodycut_prompt::{BodyKind, Cache, Context, Detail, Diff, Parser, Prompt, Response, Text};
 use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Added, Body, Bytes, Cutter, Outcome, sd};
@@ -135,15 +135,15 @@ pub fn request_decoder(data: &[u8]) {
             );
             read_response(&Response::new(arrival.part("outputs").bytes().into()));
             let parameters = arrival.part("extra").bytes().into();
-            let framework = Arc::new(Framework { parameters, ..Framework::default() });
+            let context = Arc::new(Context { parameters, ..Context::default() });
 
             // A body in pieces reads as it does whole, also when it has been seen before.
             let inputs = arrival.part("inputs").bytes();
-            let whole = parser.prompt(inputs.into(), Some(&framework));
+            let whole = parser.prompt(inputs.into(), Some(&context));
             let spans = [0..inputs.len() / 3, inputs.len() / 3..inputs.len()];
             let pieces = Text::pooled(prompts.len(), inputs, &spans);
             for _ in 0..2 {
-                let outline = parser.outline(pieces, Some(&framework));
+                let outline = parser.outline(pieces, Some(&context));
                 assert_eq!(outline.is_some(), whole.is_some());
                 if let (Some(outline), Some(whole)) = (outline, &whole) {
                     let again = Prompt::new(outline.into(), |range| pieces.slice(range));

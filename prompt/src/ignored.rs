@@ -81,7 +81,15 @@ pub const TABLE: [Row; 7] = [
     },
     Row {
         place: Place::Record,
-        keys: &["response", "raw_response", "output", "cost", "timestamp", "latency_sec", "context_window"],
+        keys: &[
+            "response",
+            "raw_response",
+            "output",
+            "cost",
+            "timestamp",
+            "latency_sec",
+            "context_window",
+        ],
         source: "OpenHands' and LMCache's logs: these were added after the call",
     },
     Row {

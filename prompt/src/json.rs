@@ -365,7 +365,8 @@ impl Extent {
                 false => memchr::memchr(b'"', rest),
             };
             let before = &rest[..found.unwrap_or(rest.len())];
-            let is_escaped = before.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+            let is_escaped =
+                before.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
             let Some(len) = found else {
                 self.is_escaped = is_escaped;
                 return None;

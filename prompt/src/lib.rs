@@ -29,6 +29,6 @@ pub use cache::{Break, Cache};
 pub use diff::{Change, Detail, Diff, Line};
 pub use json::{Extent, Json, escaped};
 pub use message::{Block, Message};
-pub use request::{BodyKind, Framework, Outline, Parser, Prompt, Setting, Settings, model_in_url};
+pub use request::{BodyKind, Context, Outline, Parser, Prompt, Setting, Settings, model_in_url};
 pub use response::{Response, Usage};
 pub use text::Text;

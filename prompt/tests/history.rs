@@ -12,7 +12,7 @@ struct Session(Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
 impl Bodies for Session {
     fn request(&mut self, call: usize) -> Option<Request<'_>> {
-        Some(Request { text: Text::whole(&self.0[call].0), framework: None })
+        Some(Request { text: Text::whole(&self.0[call].0), context: None })
     }
 
     fn response(&mut self, call: usize) -> Option<Response> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bodycut_prompt::history::{Counts, Fate};
 use bodycut_prompt::{
-    BodyKind, Cache, Detail, Diff, Framework, Json, Parser, Prompt, Response, Text,
+    BodyKind, Cache, Context, Detail, Diff, Json, Parser, Prompt, Response, Text,
 };
 use bodycut_sim::{Habit, Settings, Shape, Strategy, Window};
 use serde_json::{Value, json};
@@ -16,10 +16,10 @@ fn prompt(parser: &mut Parser, body: &str) -> Prompt<'static> {
 /// What becomes of the messages and the cache, and each change's fate and title.
 fn compare(
     bodies: [&str; 2],
-    frameworks: [Option<Framework>; 2],
+    contexts: [Option<Context>; 2],
 ) -> (Counts, Cache, Vec<(Fate, String)>) {
     let mut parser = Parser::default();
-    let [first, second] = frameworks.map(|framework| framework.map(Arc::new));
+    let [first, second] = contexts.map(|context| context.map(Arc::new));
     let before = parser.prompt(bodies[0].into(), first.as_ref()).unwrap();
     let after = parser.prompt(bodies[1].into(), second.as_ref()).unwrap();
     let diff = Diff::new(&before, &after, Detail::Full);
@@ -28,9 +28,9 @@ fn compare(
     (diff.counts(), Cache::between(&before, &after), changes)
 }
 
-fn reads_alike(messages: [&str; 2], framework: Option<Framework>) -> bool {
+fn reads_alike(messages: [&str; 2], context: Option<Context>) -> bool {
     let [a, b] = messages.map(|message| format!(r#"{{"messages":[{message}]}}"#));
-    compare([&a, &b], [framework.clone(), framework]).0.kept == 1
+    compare([&a, &b], [context.clone(), context]).0.kept == 1
 }
 
 #[test]
@@ -192,8 +192,12 @@ fn a_reordering_is_named_as_such() {
 #[test]
 fn a_trace_is_compared_with_its_invocation_parameters() {
     let body = r#"{"messages":["a"]}"#;
-    let with = |parameters: &str, records_tools| {
-        Some(Framework { parameters: parameters.into(), records_tools, ..Framework::default() })
+    let with = |parameters: &str, records_tools: bool| {
+        Some(Context {
+            parameters: parameters.into(),
+            may_hide_tools: !records_tools,
+            ..Context::default()
+        })
     };
     assert_eq!(compare([body, body], [with("{}", true), with("{}", true)]).1, Cache::Holds);
     assert_eq!(compare([body, body], [with("{}", false), with("{}", false)]).1.word(), "unknown");
@@ -225,7 +229,11 @@ fn emoji_that_pythons_client_dropped_are_no_edit_but_others_are() {
         ([whole, edited], false),
         ([edited, whole], false),
     ] {
-        assert_eq!(reads_alike(pair, Some(Framework::default())), is_same, "{pair:?}");
+        assert_eq!(
+            reads_alike(pair, Some(Context { is_traced: true, ..Context::default() })),
+            is_same,
+            "{pair:?}"
+        );
         assert!(!reads_alike(pair, None), "a log has what the provider got");
     }
 }

@@ -71,6 +71,7 @@ function messageList(address, items, from, to) {
 function messagesTab(address, { items, total, request, raw, response, row, is_partial }) {
   return [
     el("h2", {}, "Request", total > 0 && el("span.soft", {}, ` · ${count(total, "message")}`)),
+    row.omitted && el("p.card.notice.trimmed", {}, `Not all there: ${row.omitted}.`),
     is_partial && el("p.card.soft", {}, "The provider holds the history before these messages."),
     ...messageList(address, items, 0, total),
     raw && el("div.card", {}, text(raw)),

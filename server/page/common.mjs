@@ -25,6 +25,7 @@
  * @property {string} model
  * @property {string} status
  * @property {string | null} error
+ * @property {string | null} omitted
  * @property {string | null} tool
  * @property {number | null} input_tokens
  * @property {number | null} output_tokens

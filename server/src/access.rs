@@ -17,6 +17,7 @@ use governor::{DefaultDirectRateLimiter, RateLimiter};
 
 use crate::Shared;
 use crate::permits::Quota;
+use crate::proxy::Backlog;
 use crate::refusal::Refusal;
 
 /// How many writes a key may make at once under a rate bound: one from each of a client's senders.
@@ -34,6 +35,7 @@ enum Mode {
 pub struct Tenant {
     pub name: String,
     pub quota: Quota,
+    pub backlog: Backlog,
 }
 
 pub struct Key {
@@ -58,7 +60,7 @@ impl Key {
 }
 
 fn tenant(name: &str) -> Arc<Tenant> {
-    Arc::new(Tenant { name: name.into(), quota: Quota::default() })
+    Arc::new(Tenant { name: name.into(), quota: Quota::default(), backlog: Backlog::default() })
 }
 
 impl Access {
@@ -104,13 +106,17 @@ impl Access {
         if let Mode::Open { token, .. } = &self.0 { Some(token) } else { None }
     }
 
+    /// The key that any of `secrets` is.
+    pub(crate) fn key<'a>(&self, mut secrets: impl Iterator<Item = &'a [u8]>) -> Option<Arc<Key>> {
+        match &self.0 {
+            Mode::Open { anyone, .. } => Some(anyone.clone()),
+            Mode::Keys(keys) => secrets.find_map(|secret| keys.get(&Digest::of(secret)).cloned()),
+        }
+    }
+
     pub(crate) fn writer(&self, headers: &HeaderMap) -> Result<Arc<Key>, Refusal> {
-        let key = match &self.0 {
-            Mode::Open { anyone, .. } => Some(anyone),
-            Mode::Keys(keys) => secrets(headers).find_map(|secret| keys.get(&Digest::of(secret))),
-        };
         let why = "this needs a key from the server's keys file";
-        key.cloned().ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
+        self.key(secrets(headers)).ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
     }
 
     /// The name of the tenant that the request may read.
@@ -141,19 +147,18 @@ fn secrets(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let bearer = authorization.filter(|(scheme, _)| {
         scheme.eq_ignore_ascii_case("bearer") || scheme.eq_ignore_ascii_case("token")
     });
-    headers
-        .get("x-api-key")
-        .map(HeaderValue::as_bytes)
-        .into_iter()
-        .chain(bearer.map(|(_, secret)| secret.trim().as_bytes()))
+    let keys = ["x-bodycut-key", "x-api-key"].into_iter().filter_map(|name| headers.get(name));
+    keys.map(HeaderValue::as_bytes).chain(bearer.map(|(_, secret)| secret.trim().as_bytes()))
 }
 
 /// Keeps other web pages out, and keeps browsers from treating stored bytes as anything but data.
 pub async fn guard(server: Shared, request: Request, next: Next) -> Response {
-    let mut response = match check_origin(&server.settings.access, &request) {
-        Ok(()) => next.run(request).await,
-        Err(why) => Refusal::new(StatusCode::FORBIDDEN, why).into_response(),
-    };
+    let access = &server.settings.access;
+    let mut response =
+        match check_origin(access, request.method(), request.uri(), request.headers()) {
+            Ok(()) => next.run(request).await,
+            Err(why) => Refusal::new(StatusCode::FORBIDDEN, why).into_response(),
+        };
     let policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, policy),
@@ -166,9 +171,13 @@ pub async fn guard(server: Shared, request: Request, next: Next) -> Response {
     response
 }
 
-fn check_origin(access: &Access, request: &Request) -> Result<(), &'static str> {
-    let text =
-        |name| request.headers().get(name).map(|value: &HeaderValue| value.to_str().unwrap_or("?"));
+pub fn check_origin(
+    access: &Access,
+    method: &Method,
+    uri: &Uri,
+    headers: &HeaderMap,
+) -> Result<(), &'static str> {
+    let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or("?"));
     // A page elsewhere can point a name of its own at this machine, but not use one of these.
     let is_local = |host: &str| {
         let name = host
@@ -185,11 +194,11 @@ fn check_origin(access: &Access, request: &Request) -> Result<(), &'static str> 
         return Err("without --keys, the server answers only to localhost and loopback addresses");
     }
     // Browsers name the origin of every write, and our page makes none.
-    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+    let is_read = matches!(*method, Method::GET | Method::HEAD);
     let is_own =
         |origin: &str| is_read && origin.split_once("://").map(|(_, host)| host) == text("host");
     let is_link_to_page =
-        is_read && request.uri().path() == "/" && text("sec-fetch-mode") == Some("navigate");
+        is_read && uri.path() == "/" && text("sec-fetch-mode") == Some("navigate");
     if !text("origin").is_none_or(is_own)
         || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) && !is_link_to_page
     {

@@ -4,23 +4,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio_io_timeout::TimeoutStream;
+use tower_service::Service;
+
+use crate::{State, proxy};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// How long a connection may take over a request's headers, or stay idle between requests.
 const HEADER_TIME: Duration = Duration::from_secs(30);
 /// How long a client may leave an answer unread.
-const DOWNLOAD_PAUSE: Duration = Duration::from_secs(10);
+pub const DOWNLOAD_PAUSE: Duration = Duration::from_secs(10);
+/// The same where there is a proxy, which must be more patient than any provider's SDK.
+const PROXY_PAUSE: Duration = Duration::from_secs(900);
 /// How long requests in progress get to finish once the server is stopping.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
 
-pub async fn serve(listener: TcpListener, app: Router, mut is_stopping: watch::Receiver<bool>) {
+pub async fn serve(listener: TcpListener, state: Arc<State>, app: Router) {
+    let mut is_stopping = state.is_stopping.subscribe();
+    let pause = if state.links.is_empty() { DOWNLOAD_PAUSE } else { PROXY_PAUSE };
     let connections = GracefulShutdown::new();
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut http = http1::Builder::new();
@@ -38,8 +47,18 @@ pub async fn serve(listener: TcpListener, app: Router, mut is_stopping: watch::R
         };
         stream.set_nodelay(true).ok();
         let mut stream = TimeoutStream::new(stream);
-        stream.set_write_timeout(Some(DOWNLOAD_PAUSE));
-        let service = TowerToHyperService::new(app.clone());
+        stream.set_write_timeout(Some(pause));
+        let shared = (state.clone(), app.clone());
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (state, mut app) = shared.clone();
+            // The router's layers would add headers to what the proxy passes on.
+            async move {
+                match proxy::is_for_proxy(request.uri().path()) {
+                    true => Ok(proxy::forward(state, request).await),
+                    false => app.call(request).await,
+                }
+            }
+        });
         let connection = http.serve_connection(TokioIo::new(Box::pin(stream)), service);
         let connection = connections.watch(connection);
         tokio::spawn(async move {

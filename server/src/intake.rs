@@ -16,19 +16,35 @@ use crate::access::Tenant;
 use crate::permits::Permit;
 use crate::refusal::Refusal;
 
-/// How long a request is held when it cannot be written: just under what its client waits.
-const HOLD: Duration = Duration::from_secs(8);
-const HOLD_JS: Duration = Duration::from_secs(60);
 /// How long an upload may stall, and how long it may take beyond a second for each MiB.
 const UPLOAD_PAUSE: Duration = Duration::from_secs(10);
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
 /// Work on more bytes than this moves off the threads that serve connections.
 const INLINE_BYTES: usize = 128 << 10;
 
+/// What one kind of client can be asked to put up with.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most that a request may have, also once decompressed.
+    pub bytes: usize,
+    /// How long a request is held when it cannot be written: just under what its client waits.
+    pub hold: Duration,
+}
+
+impl Limits {
+    /// For LangSmith's clients, and plain bodies.
+    pub fn usual(headers: &HeaderMap) -> Self {
+        let agent = headers.get(header::USER_AGENT);
+        let is_js = agent.is_some_and(|agent| agent.as_bytes().starts_with(b"langsmith-js"));
+        Self { bytes: MAX_BODY, hold: Duration::from_secs(if is_js { 60 } else { 8 }) }
+    }
+}
+
 pub struct Intake<'a> {
     server: &'a State,
     tenant: Arc<Tenant>,
     permit: Permit,
+    max_bytes: usize,
     /// When to stop waiting for memory or for the disk.
     deadline: Instant,
 }
@@ -45,16 +61,19 @@ impl<'a> Intake<'a> {
         server: &'a State,
         headers: &HeaderMap,
         mut body: Body,
+        limits: Limits,
     ) -> Result<(Self, Result<Bytes, Undecodable>), Refusal> {
-        let is_js = headers
-            .get(header::USER_AGENT)
-            .is_some_and(|agent| agent.as_bytes().starts_with(b"langsmith-js"));
         let read = async {
             let key = server.settings.access.writer(headers)?;
             key.admit()?;
-            let deadline = Instant::now() + if is_js { HOLD_JS } else { HOLD };
-            let mut intake =
-                Self { server, tenant: key.tenant.clone(), permit: Permit::default(), deadline };
+            let deadline = Instant::now() + limits.hold;
+            let mut intake = Self {
+                server,
+                tenant: key.tenant.clone(),
+                permit: Permit::default(),
+                max_bytes: limits.bytes,
+                deadline,
+            };
             let raw = intake.read(&mut body).await?;
             Ok::<_, Refusal>((intake, raw))
         };
@@ -75,11 +94,12 @@ impl<'a> Intake<'a> {
     }
 
     async fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
-        if bytes > MAX_BODY {
-            return Err(Refusal::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "a request may have at most 256 MiB, also once decompressed",
-            ));
+        if bytes > self.max_bytes {
+            let why = format!(
+                "a request may have at most {} MiB, also once decompressed",
+                self.max_bytes >> 20
+            );
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         }
         let grow = self.permit.grow(bytes, &self.server.memory, &self.tenant.quota);
         timeout_at(self.deadline, grow)
@@ -159,7 +179,7 @@ impl<'a> Intake<'a> {
         self,
         work: impl Fn(&mut Batch) -> bodycut_store::Result<T> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
-        let Self { server, tenant, permit, deadline } = self;
+        let Self { server, tenant, permit, deadline, .. } = self;
         // The queue holds the permit too, in case the client gives up first.
         let job = Arc::new((work, permit));
         let attempt = async || {

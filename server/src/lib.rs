@@ -1,4 +1,4 @@
-//! bodycut over HTTP: the LangSmith receiver, plain bodies, and the page.
+//! bodycut over HTTP: the proxy, the LangSmith and OTLP receivers, plain bodies, and the page.
 //!
 //! ```
 //! use bodycut_server::{Access, Server, Settings};
@@ -7,7 +7,7 @@
 //!
 //! let store = bodycut_store::Store::open(&store_path)?;
 //! let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-//! let settings = Settings { access: Access::open("default")?, store_path, keeps_content: true };
+//! let settings = Settings::new(Access::open("default")?, store_path);
 //! let server = Server::start(listener, store, settings)?;
 //! server.stop(); // all that it took is on disk
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -19,7 +19,9 @@ mod access;
 mod connections;
 mod health;
 mod intake;
+mod otlp;
 mod permits;
+mod proxy;
 mod reading;
 mod refusal;
 mod views;
@@ -37,6 +39,10 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 pub use access::Access;
+pub use proxy::Upstream;
+
+/// A proxy's many live sessions are mostly short, so its writer keeps less of them in memory.
+const PROXY_BUDGET: usize = 64 << 20;
 
 /// What a server does.
 pub struct Settings {
@@ -46,6 +52,37 @@ pub struct Settings {
     pub store_path: PathBuf,
     /// Without it, only the shape of calls is kept.
     pub keeps_content: bool,
+    /// The providers that it forwards to.
+    pub upstreams: Vec<Upstream>,
+    /// Whether [`Recorded::sessions`] is wanted.
+    pub lists_sessions: bool,
+}
+
+impl Settings {
+    /// Settings that keep everything and forward nothing.
+    pub fn new(access: Access, store_path: impl Into<PathBuf>) -> Self {
+        let store_path = store_path.into();
+        Self {
+            access,
+            store_path,
+            keeps_content: true,
+            upstreams: Vec::new(),
+            lists_sessions: false,
+        }
+    }
+}
+
+/// What has passed through a server's proxy.
+#[derive(Clone, Debug, Default)]
+pub struct Recorded {
+    /// How many model calls.
+    pub calls: u64,
+    /// How many of those the store did not take.
+    pub unrecorded: u64,
+    /// How many requests that are no model calls.
+    pub other_requests: u64,
+    /// The sessions that the calls landed in, if the settings ask for them.
+    pub sessions: Vec<String>,
 }
 
 /// A server that runs on threads of its own.
@@ -58,6 +95,8 @@ pub struct Server {
 struct State {
     settings: Settings,
     recorder: Recorder,
+    links: Vec<proxy::Link>,
+    tally: Arc<proxy::Tally>,
     memory: permits::Pool,
     readers: reading::Readers,
     health: Arc<health::Health>,
@@ -70,12 +109,23 @@ impl Server {
     /// Starts to serve.
     pub fn start(
         listener: std::net::TcpListener,
-        store: Store,
+        mut store: Store,
         settings: Settings,
     ) -> io::Result<Self> {
+        let links = settings
+            .upstreams
+            .iter()
+            .cloned()
+            .map(proxy::Link::new)
+            .collect::<io::Result<Vec<_>>>()?;
+        if !links.is_empty() {
+            store.set_memory_budget(PROXY_BUDGET);
+        }
         // Permits bound what is queued, so the recorder's own bound is not needed.
         let options = RecorderOptions { queue_bytes: usize::MAX / 2, ..RecorderOptions::default() };
         let state = Arc::new(State {
+            links,
+            tally: proxy::Tally::new(settings.lists_sessions).into(),
             settings,
             recorder: Recorder::start(store, options),
             memory: Default::default(),
@@ -86,16 +136,21 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let is_stopping = state.is_stopping.subscribe();
         let accepting =
-            runtime.spawn(connections::serve(listener, routes(state.clone()), is_stopping));
+            runtime.spawn(connections::serve(listener, state.clone(), routes(state.clone())));
         Ok(Self { runtime, state, accepting })
     }
 
     /// Lets the requests in progress finish, and writes all that was taken.
-    pub fn stop(self) {
-        self.state.is_stopping.send_replace(true);
-        self.runtime.block_on(self.accepting).ok();
+    pub fn stop(self) -> Recorded {
+        let Self { runtime, state, accepting } = self;
+        state.is_stopping.send_replace(true);
+        runtime.block_on(accepting).ok();
+        let tally = state.tally.clone();
+        // Calls that are still open are queued as their tasks go, and the recorder then ends.
+        drop(runtime);
+        drop(state);
+        tally.totals()
     }
 }
 
@@ -109,6 +164,9 @@ fn routes(state: Arc<State>) -> Router {
         .route("/runs/{id}", patch(writing::patch_run))
         .route("/feedback", post(writing::feedback))
         .route("/feedback/{id}", patch(writing::update_feedback))
+        .route("/v1/traces", post(otlp::traces))
+        .route("/v1/logs", post(otlp::logs))
+        .route("/otel/v1/traces", post(otlp::traces))
         .route("/bodies/{*path}", get(reading::body).put(writing::put_body));
     Router::new()
         .nest("/api/v1", api.clone())

@@ -16,6 +16,7 @@ use include_dir::{Dir, include_dir};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::connections::DOWNLOAD_PAUSE;
 use crate::refusal::Refusal;
 use crate::views::{self, Params, Timeline};
 use crate::writing::body_address;
@@ -147,7 +148,13 @@ async fn bytes(
             if let Some(send_len) = send_len.take() {
                 send_len.send(Ok(len)).ok();
             }
-            Handle::current().block_on(sender.send_data(chunk.into())).map_err(|_| Stop::ClientLeft)
+            let sending = async {
+                tokio::time::timeout(DOWNLOAD_PAUSE, sender.send_data(chunk.into())).await
+            };
+            match Handle::current().block_on(sending) {
+                Ok(Ok(())) => Ok(()),
+                _ => Err(Stop::ClientLeft),
+            }
         };
         match (stream(server, tenant, &session, &id, send), send_len) {
             (Err(Stop::Failed(error)), Some(send_len)) => drop(send_len.send(Err(error))),

@@ -7,9 +7,9 @@ use bodycut_store::{BodyError, Error};
 
 pub struct Refusal {
     pub status: StatusCode,
-    why: String,
+    pub why: String,
     /// Whole seconds: Python's client drops the batch if it sees a fraction.
-    retry_after: Option<u32>,
+    pub retry_after: Option<u32>,
 }
 
 impl Refusal {

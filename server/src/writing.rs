@@ -13,7 +13,7 @@ use bodycut_store::{Error, Labels, Put, Target};
 use serde_json::{Value, json};
 
 use crate::Shared;
-use crate::intake::{Intake, Undecodable};
+use crate::intake::{Intake, Limits, Undecodable};
 use crate::refusal::Refusal;
 
 type Answer = Result<(StatusCode, Json<Value>), Refusal>;
@@ -84,7 +84,7 @@ pub async fn unknown(method: Method, uri: Uri) -> Refusal {
 }
 
 async fn ingest(server: Shared, route: Route, headers: &HeaderMap, body: Body) -> Answer {
-    let (intake, body) = Intake::receive(&server, headers, body).await?;
+    let (intake, body) = Intake::receive(&server, headers, body, Limits::usual(headers)).await?;
     let (prepared, fault) = intake.compute(|| {
         let (delivery, why) = match body {
             Ok(body) => (wire::decode(&route, body), "no run can be read in it".into()),
@@ -131,7 +131,7 @@ pub fn body_address(uri: &Uri) -> Result<(String, String), Refusal> {
 }
 
 pub async fn put_body(server: Shared, uri: Uri, headers: HeaderMap, body: Body) -> Answer {
-    let (intake, body) = Intake::receive(&server, &headers, body).await?;
+    let (intake, body) = Intake::receive(&server, &headers, body, Limits::usual(&headers)).await?;
     let (session, id) = body_address(&uri)?;
     let mut bytes = body.map_err(|body| Refusal::new(StatusCode::BAD_REQUEST, body.why))?;
     if !server.settings.keeps_content {

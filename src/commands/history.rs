@@ -108,6 +108,9 @@ fn cells(row: &Row, above: Option<&Row>) -> Vec<String> {
     if let Some(writer) = &row.summary_by {
         notes.push(format!("summary by {writer}"));
     }
+    if let Some(omitted) = call.omitted.as_ref().filter(|omitted| !notes.contains(omitted)) {
+        notes.push(omitted.clone());
+    }
     match call.error_gist() {
         Some(error) => notes.push(format!("error: {error}")),
         None if call.status == Status::Running => notes.push("running".into()),

@@ -8,6 +8,7 @@ mod diff;
 mod export;
 mod history;
 mod ls;
+mod run;
 mod serve;
 mod sim;
 mod upkeep;
@@ -73,7 +74,9 @@ enum Command {
     Copy(copy::Copy),
     /// Write a session as a SkyWalking .sd file
     Export(export::Export),
-    /// Receive LangChain traces as LangSmith would, and serve the page
+    /// Run a program, and record its model calls
+    Run(run::Run),
+    /// Record calls as a proxy, receive LangSmith and OpenTelemetry traces, and serve the page
     Serve(serve::Serve),
     /// Show what each call's prompt kept, lost and changed
     History(history::History),
@@ -97,6 +100,7 @@ impl Cli {
             Command::Compact => upkeep::compact(global),
             Command::Copy(command) => command.run(global),
             Command::Export(command) => command.run(global),
+            Command::Run(command) => command.run(global),
             Command::Serve(command) => command.run(global),
             Command::History(command) => command.run(global),
             Command::Diff(command) => command.run(global),
@@ -215,7 +219,7 @@ fn say_no_calls(calls: &bodycut_calls::Calls) {
     let why = if calls.is_log() {
         "its bodies hold no requests"
     } else {
-        "it has no runs of the type llm"
+        "none of its runs or spans is one"
     };
     let name = escape(&calls.info().name);
     output::say(format_args!(

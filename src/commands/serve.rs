@@ -4,10 +4,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bodycut_calls::View;
-use bodycut_server::{Access, Server, Settings};
+use bodycut_server::{Access, Server, Settings, Upstream};
 use bodycut_store::DEFAULT_TENANT;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -22,6 +23,9 @@ pub struct Serve {
     /// A file with a key and its tenant's name on each line
     #[arg(long, value_name = "FILE", conflicts_with = "tenant")]
     keys: Option<PathBuf>,
+    /// Forward /proxy/NAME/ to this provider, and record the calls. It may be given many times
+    #[arg(long, value_name = "NAME=URL")]
+    upstream: Vec<String>,
     /// Keep only the shape of runs: ids, times, model, tokens and sizes
     #[arg(long)]
     no_bodies: bool,
@@ -48,11 +52,28 @@ impl Serve {
                 Access::open(global.tenant.as_deref().unwrap_or(DEFAULT_TENANT))?
             }
         };
+        let mut upstreams = Vec::<Upstream>::new();
+        for (number, text) in (1..).zip(&self.upstream) {
+            let upstream: Upstream =
+                text.parse().map_err(|why| anyhow!("cannot use upstream {number}: {why}"))?;
+            let name = upstream.name();
+            ensure!(
+                upstreams.iter().all(|other| other.name() != name),
+                "two upstreams are named {name}"
+            );
+            upstreams.push(upstream);
+        }
         let listener = std::net::TcpListener::bind(self.listen)
             .with_context(|| format!("cannot listen on {}", self.listen))?;
-        let settings =
-            Settings { access, store_path: global.store.clone(), keeps_content: !self.no_bodies };
+        let settings = Settings {
+            upstreams,
+            keeps_content: !self.no_bodies,
+            ..Settings::new(access, &global.store)
+        };
         let greeting = greeting(&format!("http://{}", listener.local_addr()?), &settings);
+        // Each open stream takes two descriptors, and a shell's usual limit is 1,024.
+        let most = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
         let mut signals = Signals::new([SIGTERM, SIGINT])?;
         let server = Server::start(listener, global.whole_store(true)?, settings)?;
         say(greeting);
@@ -68,12 +89,19 @@ fn greeting(url: &str, settings: &Settings) -> String {
         Some(token) => ("any", format!("{url}/?token={token}")),
         None => ("KEY", url.into()),
     };
-    let kept = if settings.keeps_content {
-        View::FRAMEWORK_NOTICE
-    } else {
-        "only the shape of runs is kept"
-    };
-    format!(
-        "listening on {url}\n  trace to it with  LANGSMITH_TRACING=true LANGSMITH_ENDPOINT={url} LANGSMITH_API_KEY={key}\n  read it at        {page}\n  {kept}"
-    )
+    let mut lines = vec![format!("listening on {url}")];
+    let keyed = if settings.access.token().is_some() { "" } else { "/key/KEY" };
+    for upstream in &settings.upstreams {
+        lines.push(format!("use the base URL  {url}{keyed}/proxy/{}", upstream.name()));
+    }
+    lines.push(format!(
+        "trace to it with  LANGSMITH_TRACING=true LANGSMITH_ENDPOINT={url} LANGSMITH_API_KEY={key}"
+    ));
+    lines.push(format!("or export with    OTEL_EXPORTER_OTLP_ENDPOINT={url} OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"));
+    lines.push(format!("read it at        {page}"));
+    lines.push(match settings.keeps_content {
+        true => format!("traced {}", View::FRAMEWORK_NOTICE),
+        false => "only the shape of calls is kept".into(),
+    });
+    lines.join("\n  ")
 }

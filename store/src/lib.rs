@@ -127,6 +127,11 @@ impl Store {
         tenant.clone_into(&mut self.tenant);
     }
 
+    /// The tenant that it works for.
+    pub fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
     /// Bounds the memory that writing keeps for recent sessions; the default is 192 MiB. Content
     /// is found again within two thirds of that. Reading keeps a third as much of recent blocks.
     pub fn set_memory_budget(&mut self, bytes: usize) {

@@ -48,6 +48,15 @@ impl Shell {
             line.split(' ').map(|word| word.strip_prefix('@').map_or(word.into(), repository)),
         );
         command.current_dir(self.0.path()).env_remove("BODYCUT_STORE");
+        // No test may reach beyond loopback.
+        for (name, _) in std::env::vars_os() {
+            let upper = name.to_string_lossy().to_uppercase();
+            if upper.ends_with("_PROXY")
+                || ["OPENAI_", "ANTHROPIC_", "GOOGLE_"].iter().any(|start| upper.starts_with(start))
+            {
+                command.env_remove(name);
+            }
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -91,6 +100,22 @@ impl Shell {
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
+    }
+
+    /// All that the store holds, as text.
+    pub fn everything(&self) -> String {
+        let mut store = bodycut_store::Store::open(self.path("bodycut.db")).unwrap();
+        let mut text = String::new();
+        for tenant in store.tenants().unwrap() {
+            store.set_tenant(&tenant);
+            for session in store.sessions().unwrap() {
+                text += &session.name;
+                for body in store.session(&session.name).unwrap().bodies().unwrap() {
+                    text += &String::from_utf8_lossy(&store.get(&session.name, &body.id).unwrap());
+                }
+            }
+        }
+        text
     }
 
     /// Asserts that a command exits 1 and names `cause`.
@@ -139,6 +164,16 @@ impl Ran {
             self.code
         );
         self.stdout
+    }
+}
+
+/// Waits for what another process does.
+#[track_caller]
+pub fn eventually(mut has_happened: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed().as_secs() < 30, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
 

@@ -9,13 +9,17 @@ mod copy;
 mod crashes;
 mod deliveries;
 mod disks;
+mod exchanges;
 mod harness;
 mod history;
 mod logs;
 mod migration;
+mod otlp;
+mod proxy;
 mod receiver;
 #[path = "../../benches/rig/mod.rs"]
 mod rig;
+mod run;
 mod sd_files;
 mod store;
 mod traces;

@@ -13,18 +13,6 @@ fn post(id: &str, more: Value) -> Request {
     Request::new("POST /runs", run.to_string())
 }
 
-/// All that the store holds, as text.
-fn everything(shell: &Shell) -> String {
-    let store = bodycut_store::Store::open(shell.path("bodycut.db")).unwrap();
-    let mut text = String::new();
-    for session in store.sessions().unwrap() {
-        for body in store.session(&session.name).unwrap().bodies().unwrap() {
-            text += &String::from_utf8_lossy(&store.get(&session.name, &body.id).unwrap());
-        }
-    }
-    text
-}
-
 #[test]
 fn a_session_has_failed_if_its_latest_top_level_run_did() {
     let shell = Shell::new();
@@ -88,7 +76,7 @@ fn feedback_goes_with_its_run_whichever_comes_first() {
         assert!(shell.text("cat p/t feedback.f").contains("one"));
         assert!(shell.text("cat p/t feedback.f:patch").contains("two"));
         shell.ok("rm p/t");
-        assert_eq!(everything(&shell), "");
+        assert_eq!(shell.everything(), "");
     }
 }
 
@@ -205,7 +193,7 @@ fn other_peoples_traces_give_their_results() {
 
     let (shell, _) = replay("feedback");
     shell.ok("rm fb/zoe");
-    assert_eq!(everything(&shell), "");
+    assert_eq!(shell.everything(), "");
 
     let (shell, lines) = replay("litellm");
     assert_eq!(column(&shell.json("ls"), "calls"), [4]);

@@ -116,7 +116,9 @@ pub fn place_old_feedback(store: &mut Store) -> Result<()> {
             lander.batch.backdate(if is_routed.flatten().is_some() { 0 } else { updated });
             match stray.run {
                 Some(_) => lander.place_stray(&stray)?,
-                None => keep(lander.batch, STRAYS, &stray.part.name, &labels, &stray.part.bytes)?,
+                None => {
+                    _ = keep(lander.batch, STRAYS, &stray.part.name, &labels, &stray.part.bytes)?
+                }
             }
         }
         Ok(())

@@ -26,7 +26,6 @@
 //! Other bytes under an id that is taken are kept as `ID~HASH`.
 
 mod land;
-mod outcome;
 mod parts;
 mod read;
 mod run;
@@ -73,7 +72,7 @@ impl Source for LangSmith {
 
     fn outcome(&self, reader: &mut Reader) -> Result<Option<Outcome>> {
         let bodies = reader.session.bodies()?;
-        Ok(outcome::of_latest_run(&read::Runs::new(&bodies), reader))
+        Ok(read::Runs::new(&bodies).outcome(reader))
     }
 
     fn find_part(&self, session: &mut Session, id: &str) -> Result<Option<Content>> {

@@ -1,34 +1,14 @@
 //! The ids of a trace's parts.
-//!
-//! Arrivals may disagree, so that one id has several bodies. Which of them counts depends on their
-//! bytes alone, and never on which came first. It answers to the plain id. If that is not the one
-//! stored under it, the one that is answers to `ID~first`.
-
-use std::cmp::Reverse;
 
 use bodycut_prompt::Text;
-use bodycut_reference::pack::content_hash;
 use bodycut_store::{BodyError, BodyInfo, BodyKey, Error, Result, Session};
 use foldhash::HashMap;
 
-use super::wire::{Op, envelope_parts};
+use super::wire::Op;
 use super::{ATTACHMENT, MODEL_RUN, OTHER_RUN, PATCHED_INPUTS, REQUEST, TOOL_RUN};
-use crate::Content;
+use crate::rivals::{self, FIRST, plain_id, rank, split_id};
 use crate::source::Listing;
-
-const FIRST: &str = "~first";
-
-/// A body's run, and what it is of that run, such as `post` or `response`.
-pub fn split_id(id: &str) -> Option<(&str, &str)> {
-    plain_id(id).rsplit_once(':')
-}
-
-fn plain_id(id: &str) -> &str {
-    match id.rsplit_once('~') {
-        Some((plain, hash)) if hash.len() == 16 && u64::from_str_radix(hash, 16).is_ok() => plain,
-        _ => id,
-    }
-}
+use crate::{Content, envelope};
 
 /// The run and the operation of a body that is an envelope.
 pub fn envelope_of(body: &BodyInfo) -> Option<(&str, Op)> {
@@ -37,17 +17,6 @@ pub fn envelope_of(body: &BodyInfo) -> Option<(&str, Op)> {
     }
     let (run, op) = split_id(&body.id)?;
     Some((run, Op::parse(op)?))
-}
-
-/// Sorts the bodies of one id, best first: by a response's end, then by length, then by hash.
-pub fn rank(session: &mut Session, rivals: &mut [&BodyInfo]) {
-    if rivals.len() > 1 {
-        rivals.sort_by_cached_key(|body| {
-            let mut bytes = Vec::new();
-            let hash = session.read(body, &mut bytes).ok().map(|()| content_hash(&bytes));
-            Reverse((hash.is_some(), body.labels.src.clone(), body.len, hash))
-        });
-    }
 }
 
 pub fn find(session: &mut Session, id: &str) -> Result<Option<Content>> {
@@ -61,17 +30,7 @@ pub fn find(session: &mut Session, id: &str) -> Result<Option<Content>> {
         return Ok(None);
     }
     let bodies = session.bodies()?;
-    let mut resolve = |suffix: &str| {
-        let id = format!("{run}:{suffix}");
-        let mut rivals: Vec<_> = match id.strip_suffix(FIRST) {
-            Some(stored) => bodies.iter().filter(|body| body.id == stored).collect(),
-            None => {
-                bodies.iter().filter(|body| body.id == id || plain_id(&body.id) == id).collect()
-            }
-        };
-        rank(session, &mut rivals);
-        rivals.first().copied()
-    };
+    let mut resolve = |suffix: &str| rivals::resolve(session, &bodies, &format!("{run}:{suffix}"));
     let mut found = resolve(suffix);
     if found.is_none() && suffix == REQUEST {
         found = resolve(PATCHED_INPUTS);
@@ -83,7 +42,7 @@ pub fn find(session: &mut Session, id: &str) -> Result<Option<Content>> {
     let Some(envelope) = resolve(envelope) else { return Ok(None) };
     let mut bytes = Vec::new();
     session.read(envelope, &mut bytes)?;
-    let parts = envelope_parts(Text::whole(&bytes), bytes.len()).unwrap_or_default();
+    let parts = envelope::parts(Text::whole(&bytes), bytes.len()).unwrap_or_default();
     let part = parts.into_iter().find(|(part, _)| part == name);
     Ok(part.map(|(_, range)| Content::Bytes(bytes[range].into())))
 }
@@ -105,7 +64,7 @@ pub fn list(session: &mut Session) -> Result<Vec<(BodyKey, Listing)>> {
         let role = &body.labels.role;
         if envelope_of(body).is_some() {
             session.read(body, &mut bytes)?;
-            let parts = envelope_parts(Text::whole(&bytes), bytes.len());
+            let parts = envelope::parts(Text::whole(&bytes), bytes.len());
             let not_envelope = || BodyError::damaged_body(&body.id, "it is not an envelope");
             for (name, range) in parts.ok_or_else(not_envelope)? {
                 listings.push((body.key(), (format!("{id}.{name}"), role.clone(), range.len())));

@@ -1,20 +1,17 @@
 //! Deriving model calls, and the tools around them, from the arrivals in a session.
 
-use std::sync::Arc;
-
-use bodycut_prompt::{Framework, Json, Response};
+use bodycut_prompt::{Context, Json, Response};
 use bodycut_store::{BodyError, BodyInfo};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::parts::{envelope_of, rank, split_id};
+use super::parts::envelope_of;
 use super::wire::{Arrival, Op};
 use super::{MODEL_RUN, PATCHED_INPUTS, REQUEST, RESPONSE, Run, TOOL_RUN};
+use crate::outcome::{self, MAX_DEPTH, Node};
 use crate::reader::Reader;
-use crate::source::{Entry, Known};
-use crate::{Call, Part, Tool, View};
-
-/// Parents can name each other, so a climb through them has a limit.
-pub const MAX_DEPTH: usize = 100;
+use crate::rivals::{rank, split_id};
+use crate::source::{Contexts, Entry, Known};
+use crate::{Call, Outcome, Part, Tool, View};
 
 /// A session's bodies by their runs.
 pub struct Runs<'b>(HashMap<&'b str, Stored<'b>>);
@@ -57,11 +54,11 @@ impl<'b> Runs<'b> {
         Self(runs)
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = &'b str> {
+    fn ids(&self) -> impl Iterator<Item = &'b str> {
         self.0.keys().copied()
     }
 
-    pub fn has(&self, id: &str) -> bool {
+    fn has(&self, id: &str) -> bool {
         self.0.contains_key(id)
     }
 
@@ -99,6 +96,23 @@ impl<'b> Runs<'b> {
         Run::of_all(&self.arrivals(reader, id, &[super::wire::HEAD]))
     }
 
+    pub fn outcome(&self, reader: &mut Reader) -> Option<Outcome> {
+        let mut nodes = HashMap::default();
+        for id in self.ids() {
+            let run = Run::of_all(&self.arrivals(reader, id, &[super::wire::HEAD, "error"]));
+            let parent = [&*run.parent].into_iter().chain(run.ancestors()).find(|id| self.has(id));
+            let node = Node {
+                parent: parent.map(Into::into),
+                name: run.name,
+                start: run.start.or(run.end),
+                is_ended: run.is_ended,
+                error: run.error,
+            };
+            nodes.insert(id, node);
+        }
+        outcome::of_latest(&nodes)
+    }
+
     /// The model calls, by their start. One whose post has not come is placed by its end.
     pub fn calls(&self, reader: &mut Reader) -> Vec<Entry> {
         // In the order they landed, which reads each pool once.
@@ -107,7 +121,7 @@ impl<'b> Runs<'b> {
             self.0[id].posts.iter().chain(&self.0[id].patches).map(|body| body.key()).min()
         });
         let mut tree =
-            Tree { runs: self, tools: HashMap::default(), frameworks: HashSet::default() };
+            Tree { runs: self, tools: HashMap::default(), contexts: Contexts::default() };
         let mut calls: Vec<_> = ids.into_iter().map(|id| tree.call(reader, id)).collect();
         calls.sort_by_cached_key(|entry| {
             let call = &entry.known.as_ref()?.call;
@@ -120,8 +134,7 @@ impl<'b> Runs<'b> {
 struct Tree<'r, 'b> {
     runs: &'r Runs<'b>,
     tools: HashMap<String, Tool>,
-    /// Most calls have the same tools and parameters, and so share them.
-    frameworks: HashSet<Arc<Framework>>,
+    contexts: Contexts,
 }
 
 impl Tree<'_, '_> {
@@ -145,10 +158,8 @@ impl Tree<'_, '_> {
         };
         let outputs =
             response.and_then(|key| reader.body(key)).and_then(|body| reader.bytes(&body));
-        let framework =
-            Arc::new(framework(&run, &arrivals, &Response::new(outputs.unwrap_or_default())));
-        let framework = self.frameworks.get(&framework).cloned().unwrap_or(framework);
-        self.frameworks.insert(framework.clone());
+        let response_read = Response::new(outputs.unwrap_or_default());
+        let context = self.contexts.share(context(&run, &arrivals, &response_read));
         let call = Call {
             id: id.into(),
             source: "langsmith",
@@ -166,7 +177,7 @@ impl Tree<'_, '_> {
             response: length("outputs"),
             ..Call::default()
         };
-        let known = Known { call, framework: Some(framework), is_timed: true };
+        let known = Known { call, context: Some(context), is_timed: true, is_cut: false };
         Entry { request, response, known: Some(known.into()) }
     }
 
@@ -198,16 +209,18 @@ impl Tree<'_, '_> {
 }
 
 /// What the trace says about a call's request, beside its inputs.
-fn framework(run: &Run, arrivals: &[Arrival], response: &Response) -> Framework {
+fn context(run: &Run, arrivals: &[Arrival], response: &Response) -> Context {
     let extras = || arrivals.iter().map(|arrival| arrival.part("extra"));
     let parameters =
         extras().map(|extra| extra.get("invocation_params")).find(|json| !json.is_empty());
     let named = |key| extras().find_map(|extra| setting(extra, key, 3));
     let previous_response =
         named("previous_response_id").or_else(|| named("previous_interaction_id"));
-    Framework {
+    Context {
         parameters: parameters.unwrap_or_default().bytes().into(),
-        records_tools: run.records_tools,
+        model: run.model.clone(),
+        is_traced: true,
+        may_hide_tools: !run.records_tools,
         previous_response: previous_response
             .and_then(Json::string)
             .or_else(|| response.previous_id()),

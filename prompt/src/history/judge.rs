@@ -81,7 +81,7 @@ impl<'a> Judge<'a, '_> {
         }
         let mut bodies = self.bodies.borrow_mut();
         let request = bodies.request(call)?;
-        let outline = Rc::new(cache.parser.outline(request.text, request.framework)?);
+        let outline = Rc::new(cache.parser.outline(request.text, request.context)?);
         while cache.weight > CACHED_MESSAGES
             && let Some(oldest) = cache.order.pop_front()
         {

@@ -7,7 +7,7 @@
 //! struct Log([&'static str; 2]);
 //! impl Bodies for Log {
 //!     fn request(&mut self, call: usize) -> Option<Request<'_>> {
-//!         Some(Request { text: Text::whole(self.0[call].as_bytes()), framework: None })
+//!         Some(Request { text: Text::whole(self.0[call].as_bytes()), context: None })
 //!     }
 //! }
 //! let mut log = Log([r#"{"messages":["a","b"]}"#, r#"{"messages":["b","c"]}"#]);
@@ -22,6 +22,7 @@ mod align;
 pub(crate) mod growth;
 mod judge;
 mod log;
+mod marks;
 mod summary;
 mod traced;
 
@@ -34,10 +35,11 @@ use twox_hash::XxHash3_64;
 
 pub(crate) use align::{Alignment, Stretch};
 pub use align::{Counts, Fate};
+pub use marks::{Marks, Turn};
 pub use traced::Timing;
 
 use crate::request::Held;
-use crate::{Cache, Framework, Outline, Response, Text};
+use crate::{Cache, Context, Outline, Response, Text};
 use judge::{Judge, Outlines};
 
 /// How many calls that nothing has followed yet can still be matched after
@@ -55,12 +57,12 @@ pub trait Bodies {
     }
 }
 
-/// A request's bytes, and what a trace knows beside them.
+/// A request's bytes, and what is known beside them.
 pub struct Request<'a> {
     /// Its body.
     pub text: Text<'a>,
-    /// `None` for the bytes that a provider got.
-    pub framework: Option<&'a Arc<Framework>>,
+    /// `None` if the body is all there is.
+    pub context: Option<&'a Arc<Context>>,
 }
 
 /// How a call's history came from that of the call before.

@@ -72,6 +72,14 @@ impl Message {
         message
     }
 
+    /// The role that [`read`](Self::read) would find, mostly without reading the rest.
+    pub(crate) fn role_of(json: Json) -> String {
+        if json.is_string() {
+            return "user".into();
+        }
+        role_named(&json.get("role").text()).map_or_else(|| Self::read(json).role, Into::into)
+    }
+
     /// Reads a system prompt that has a member of its own.
     pub(crate) fn system(json: Json) -> Self {
         let mut message = Self { role: "system".into(), ..Self::default() };
@@ -132,7 +140,7 @@ impl Message {
             self.add_content(&Within::kind(kind), content);
         }
         self.add_calls(&mut fields);
-        self.add_bookkeeping(&mut fields, &["id", "status", "index"]);
+        self.add_bookkeeping(&mut fields, &["id", "status", "index", "finish_reason"]);
         self.add_rest(fields);
     }
 

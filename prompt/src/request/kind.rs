@@ -30,9 +30,7 @@ impl BodyKind {
             return Self::Request;
         }
         let bytes = text.to_vec();
-        let mut skimmer = Parser::default();
-        skimmer.is_skimming = true;
-        if skimmer.outline(Text::whole(&bytes), None).is_some() {
+        if Parser::skimming().outline(Text::whole(&bytes), None).is_some() {
             Self::Request
         } else if Response::within(&bytes).is_some() {
             Self::Response

@@ -24,13 +24,17 @@ use outline::{Location, is_output};
 /// How many messages back a result's call is looked for.
 const CALL_REACH: usize = 256;
 
-/// What a trace knows about a call beside its inputs.
+/// What is known about a request beside its body.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Framework {
+pub struct Context {
     /// A JSON object of further settings. LangChain has the tools there.
     pub parameters: Vec<u8>,
-    /// Whether a call that shows no tools had none.
-    pub records_tools: bool,
+    /// The model, for a request that names none.
+    pub model: String,
+    /// Whether the body is a framework's view, and not what the provider got.
+    pub is_traced: bool,
+    /// Whether a call that shows no tools may have had some.
+    pub may_hide_tools: bool,
     /// The id of the response that the provider was told to go on from.
     pub previous_response: Option<String>,
     /// Whether the provider was told to go on with a conversation that it holds.
@@ -49,9 +53,9 @@ impl Parser {
     pub fn prompt(
         &mut self,
         body: Vec<u8>,
-        framework: Option<&Arc<Framework>>,
+        context: Option<&Arc<Context>>,
     ) -> Option<Prompt<'static>> {
-        let outline = self.outline(Text::whole(&body), framework)?;
+        let outline = self.outline(Text::whole(&body), context)?;
         Some(Prompt::new(outline.into(), move |range| body[range].into()))
     }
 }
@@ -138,7 +142,7 @@ impl<'a> Prompt<'a> {
 
     /// Whether it may have had tools that the trace does not show.
     pub fn may_hide_tools(&self) -> bool {
-        self.outline.framework.as_ref().is_some_and(|framework| !framework.records_tools)
+        self.outline.context.as_ref().is_some_and(|context| context.may_hide_tools)
             && self.settings().tools.is_empty()
     }
 
@@ -156,7 +160,11 @@ impl<'a> Prompt<'a> {
                 fallback = Some(Response::failure(value));
             } else if is_output(member.key()) && !member.key().ends_with("_id") {
                 // A log may keep just the answer's text, as Ollama's responses have it.
-                let body = if value.is_string() { [br#"{"response":"#, &bytes[..], b"}"].concat() } else { bytes };
+                let body = if value.is_string() {
+                    [br#"{"response":"#, &bytes[..], b"}"].concat()
+                } else {
+                    bytes
+                };
                 fallback.get_or_insert_with(|| Response::new(body));
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::parser::{Content, Node, Parser};
 use super::registry::{Identity, MessageId, Role};
-use super::{Framework, model_in_url};
+use super::{Context, model_in_url};
 use crate::ignored::{self, Place, is_one_of};
 use crate::{Json, Text};
 
@@ -36,7 +36,7 @@ pub enum Origin {
     Body,
     /// The request, where the body has it as a string.
     Unquoted,
-    Framework,
+    Context,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +64,8 @@ impl Member {
 pub enum Held {
     /// It ends with the response that has this id.
     Response(String),
-    Conversation,
+    /// It is the conversation that has this id, which may not be known.
+    Conversation(String),
 }
 
 /// Where a request's messages and settings are, and which they are. It holds none of their text.
@@ -88,7 +89,7 @@ pub struct Outline {
     pub(super) beside: Vec<Member>,
     pub(crate) model: String,
     pub(crate) held: Option<Held>,
-    pub(crate) framework: Option<Arc<Framework>>,
+    pub(crate) context: Option<Arc<Context>>,
     pub(super) unquoted: Vec<u8>,
 }
 
@@ -102,6 +103,10 @@ impl Outline {
     pub(crate) fn weight(&self) -> usize {
         let members = self.settings.len() + self.beside.len();
         24 + 4 * members + self.ids.len() + self.unquoted.len() / 24
+    }
+
+    fn is_traced(&self) -> bool {
+        self.context.as_ref().is_some_and(|context| context.is_traced)
     }
 
     pub(crate) fn system(&self) -> &[MessageId] {
@@ -134,9 +139,9 @@ impl Outline {
     /// The bytes at a location. `read` copies a range of the body.
     pub(super) fn read(&self, at: &Location, read: &dyn Fn(Range<usize>) -> Vec<u8>) -> Vec<u8> {
         let range = at.range.clone();
-        match (at.origin, &self.framework) {
+        match (at.origin, &self.context) {
             (Origin::Unquoted, _) => self.unquoted[range].into(),
-            (Origin::Framework, Some(framework)) => framework.parameters[range].into(),
+            (Origin::Context, Some(context)) => context.parameters[range].into(),
             _ => read(range),
         }
     }
@@ -144,13 +149,13 @@ impl Outline {
 
 impl Parser {
     /// The outline of the request that is `text`, or is anywhere within it.
-    pub fn outline(&mut self, text: Text, framework: Option<&Arc<Framework>>) -> Option<Outline> {
+    pub fn outline(&mut self, text: Text, context: Option<&Arc<Context>>) -> Option<Outline> {
         let mut builder = Builder { parser: self, text, outline: Outline::default() };
-        builder.outline.framework = framework.cloned();
-        let nodes = builder.parser.members(text, framework.is_some())?;
+        builder.outline.context = context.cloned();
+        let nodes = builder.parser.members(text, builder.outline.is_traced())?;
         builder.find(nodes, Origin::Body, MAX_QUOTING)?;
-        if let Some(framework) = framework {
-            builder.add_framework(framework);
+        if let Some(context) = context {
+            builder.add_context(context);
         }
         Some(builder.finish())
     }
@@ -281,7 +286,7 @@ impl Builder<'_> {
             None if value.elements().count() == 1 => value.first().bytes().into(),
             None => return None,
         };
-        let nodes = self.parser.members(Text::whole(&inner), self.outline.framework.is_some())?;
+        let nodes = self.parser.members(Text::whole(&inner), self.outline.is_traced())?;
         // A tool's arguments may well have an `input` or a `prompt`.
         if search(&nodes, true).is_some() && search(&nodes, false).is_none() {
             return None;
@@ -350,7 +355,9 @@ impl Builder<'_> {
                 self.outline.held = Some(Held::Response(self.word(id, origin)));
             }
         } else if key == "conversation" && matches!(node.first, b'"' | b'{') {
-            self.outline.held.get_or_insert(Held::Conversation);
+            let id =
+                self.word(node.members().iter().find(|id| id.key == "id").unwrap_or(node), origin);
+            self.outline.held.get_or_insert(Held::Conversation(id));
         } else if key == "providerOptions" {
             for option in node.members().iter().flat_map(Node::members) {
                 self.note_setting(option, origin);
@@ -360,7 +367,7 @@ impl Builder<'_> {
 
     /// A framework may repeat what the request itself has.
     fn add_setting(&mut self, mut member: Member) {
-        if member.location.origin == Origin::Framework {
+        if member.location.origin == Origin::Context {
             let mut known = self.outline.settings.iter().chain(&self.outline.system_field);
             match known.find(|other| other.path == member.path) {
                 Some(other) if other.hash == member.hash => return,
@@ -371,14 +378,19 @@ impl Builder<'_> {
         self.outline.settings.push(member);
     }
 
-    fn add_framework(&mut self, framework: &Framework) {
-        if let Some(nodes) = self.parser.members(Text::whole(&framework.parameters), true) {
-            self.add_settings(&nodes, "", Origin::Framework);
+    fn add_context(&mut self, context: &Context) {
+        if let Some(nodes) =
+            self.parser.members(Text::whole(&context.parameters), context.is_traced)
+        {
+            self.add_settings(&nodes, "", Origin::Context);
         }
-        if let Some(id) = &framework.previous_response {
+        if self.outline.model.is_empty() {
+            self.outline.model.clone_from(&context.model);
+        }
+        if let Some(id) = &context.previous_response {
             self.outline.held = Some(Held::Response(id.clone()));
-        } else if framework.has_conversation {
-            self.outline.held.get_or_insert(Held::Conversation);
+        } else if context.has_conversation {
+            self.outline.held.get_or_insert(Held::Conversation(String::new()));
         }
     }
 

@@ -98,11 +98,16 @@ pub struct Parser {
     seen: HashMap<usize, Seen>,
     pool: Option<usize>,
     parsed: u64,
-    /// It only has to tell whether a body is a request, so one message of a list is enough.
-    pub(super) is_skimming: bool,
+    /// It only finds where messages are, and the roles of the first ones.
+    is_skimming: bool,
 }
 
 impl Parser {
+    /// One whose outlines cannot be compared, and which is many times as quick.
+    pub(crate) fn skimming() -> Self {
+        Self { is_skimming: true, ..Self::default() }
+    }
+
     /// How many different messages it has met. Their ids are below this.
     pub(crate) fn distinct_messages(&self) -> usize {
         self.registry.len()
@@ -171,13 +176,16 @@ impl Reader<'_> {
         self.enter(b'[')?;
         let is_nested = self.enter(b'[')?;
         let mut list = List::default();
+        let mut has_history = false;
         while !self.enter(b']')? {
-            let has_enough = self.parser.is_skimming
-                && list.messages.last().is_some_and(|(last, _)| last.role != Role::Missing);
-            if has_enough {
+            if self.parser.is_skimming && has_history {
+                let start = self.cursor.at as u32;
                 self.cursor.value(&mut self.spans)?;
+                list.messages.push((Identity::default(), start..self.cursor.at as u32));
             } else {
-                list.messages.push(self.message()?);
+                let (identity, range) = self.message()?;
+                has_history |= !matches!(identity.role, Role::Missing | Role::System);
+                list.messages.push((identity, range));
             }
         }
         if is_nested {
@@ -223,6 +231,14 @@ impl Reader<'_> {
         self.cursor.value(&mut self.spans)?;
         let bytes = self.cursor.gather(&self.spans);
         self.parser.parsed += bytes.len() as u64;
+        if self.parser.is_skimming {
+            let role = match kind {
+                Kind::Opaque => Role::Missing,
+                Kind::System => Role::System,
+                Kind::Message => Role::of(&Message::role_of(Json::new(&bytes))),
+            };
+            return Some(Value { identity: Identity { role, ..Identity::default() }, hash: 0 });
+        }
         let message = match kind {
             Kind::Opaque => return Some(Value { hash: hash(&bytes), ..Value::default() }),
             Kind::Message => Message::read(Json::new(&bytes)),

@@ -18,6 +18,18 @@ pub enum Role {
     Other,
 }
 
+impl Role {
+    pub fn of(role: &str) -> Self {
+        match role {
+            "" => Self::Missing,
+            "system" => Self::System,
+            "user" => Self::User,
+            "assistant" => Self::Assistant,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// What is remembered of a message, so that it need not be read again.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Identity {
@@ -60,13 +72,7 @@ impl Registry {
         Identity {
             id,
             spelling: spelling(message),
-            role: match &*message.role {
-                "" => Role::Missing,
-                "system" => Role::System,
-                "user" => Role::User,
-                "assistant" => Role::Assistant,
-                _ => Role::Other,
-            },
+            role: Role::of(&message.role),
             has_image: has(|block| block.kind.contains("image")),
             // A compaction that failed has no content, and changes nothing.
             is_compaction: has(|block| block.kind.starts_with("compaction") && block.text != "{}"),

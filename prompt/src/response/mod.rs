@@ -43,13 +43,14 @@ const MAX_DEPTH: usize = 4;
 pub struct Response {
     /// A stream is put together as the response that it stands for.
     body: Vec<u8>,
-    is_cut_short: bool,
+    /// For a stream, whether its last event came.
+    has_ended: Option<bool>,
 }
 
 impl Response {
     /// Reads a response's body.
     pub fn new(body: Vec<u8>) -> Self {
-        stream::assemble(&body).unwrap_or(Self { body, is_cut_short: false })
+        stream::assemble(&body).unwrap_or(Self { body, has_ended: None })
     }
 
     /// The response that is `body`, or is anywhere within it. `None` if nothing has a known shape.
@@ -61,7 +62,7 @@ impl Response {
         if let Some(response) = stream::assemble(value.bytes()) {
             return Some(response);
         } else if has_shape(value) {
-            return Some(Self { body: value.bytes().into(), is_cut_short: false });
+            return Some(Self { body: value.bytes().into(), has_ended: None });
         } else if depth == MAX_DEPTH {
             return None;
         } else if let Some(text) = value.unquoted() {
@@ -77,7 +78,7 @@ impl Response {
 
     /// A response that is just this error.
     pub(crate) fn failure(error: Json) -> Self {
-        Self { body: [br#"{"error":"#, error.bytes(), b"}"].concat(), is_cut_short: false }
+        Self { body: [br#"{"error":"#, error.bytes(), b"}"].concat(), has_ended: None }
     }
 
     /// Its text, for when it has neither [`messages`](Self::messages) nor an error.
@@ -105,7 +106,7 @@ impl Response {
             found.push(choice.get("message").or(choice.get("text")));
         }
         found.extend(candidates.elements().map(|candidate| candidate.get("content")));
-        found.extend(output.or(outputs).or(steps).elements());
+        found.extend(output.or(outputs).or(steps).or(root.get("messages")).elements());
         found.push(output.get("message"));
         if message.is_object() {
             found.push(message);
@@ -128,7 +129,8 @@ impl Response {
     pub fn id(&self) -> Option<String> {
         let [id, camel] = self.root().pick(["id", "responseId"]);
         let message = self.langchain_message();
-        id.or(camel).or(message.get("response_metadata").get("id")).or(message.get("id")).string()
+        let id = id.or(camel).or(message.get("response_metadata").get("id")).or(message.get("id"));
+        id.string().filter(|id| !id.is_empty())
     }
 
     /// The id of the response that it says it goes on from.
@@ -178,7 +180,7 @@ impl Response {
         ]);
         let generation = generations.first().first();
         let places = [
-            choices.or(candidates).first(),
+            choices.or(candidates).or(root.get("messages")).first(),
             root,
             self.langchain_message().get("response_metadata"),
             generation.get("generation_info").or(generation.get("generationInfo")),
@@ -197,7 +199,17 @@ impl Response {
             let message = error.get("message").or(error.get("error").get("message"));
             return Some(message.or(error).text());
         }
-        self.is_cut_short.then(|| "the stream ends before the answer does".into())
+        self.is_cut_short().then(|| "the stream ends before the answer does".into())
+    }
+
+    /// Whether it is a stream whose last event came.
+    pub fn is_whole_stream(&self) -> bool {
+        self.has_ended == Some(true)
+    }
+
+    /// Whether it is a stream that stops before its last event.
+    pub fn is_cut_short(&self) -> bool {
+        self.has_ended == Some(false)
     }
 
     fn root(&self) -> Json<'_> {

@@ -257,7 +257,7 @@ impl Assembly {
         }
         let mut body = Vec::new();
         self.response.write(&mut body);
-        Some(Response { body, is_cut_short: !self.has_ended })
+        Some(Response { body, has_ended: Some(self.has_ended) })
     }
 }
 

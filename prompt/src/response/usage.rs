@@ -59,6 +59,10 @@ impl Usage {
         if found.input_tokens.is_some() && usage.get("prompt_tokens").is_null() {
             found.input_tokens = sum(found.input_tokens, more_input);
         }
+        // Gemini leaves out a count that is zero.
+        if !usage.get("promptTokenCount").is_null() {
+            found.cached_tokens.get_or_insert(0);
+        }
         found.output_tokens = sum(found.output_tokens, more_output);
         found
     }

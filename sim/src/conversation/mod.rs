@@ -4,6 +4,7 @@
 mod agent;
 mod settings;
 mod shape;
+mod stream;
 mod text;
 
 use std::collections::VecDeque;

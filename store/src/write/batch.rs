@@ -209,6 +209,30 @@ impl<'a> Batch<'a> {
         self.now = unix_seconds;
     }
 
+    /// The total length of a session's bodies, or 0 if it is not there.
+    pub fn wire(&mut self, session: &str) -> Result<u64> {
+        Ok(self.header(session)?.map_or(0, |header| header.wire))
+    }
+
+    /// Keeps with the session `to` each note that is now kept with `from`.
+    pub fn move_notes(&mut self, from: &str, to: &str) -> Result<()> {
+        let Some((db, writer)) = self.writer(from)? else { return Ok(()) };
+        writer.flush(db, false)?;
+        let listed = Listed { address: writer.address.clone(), header: writer.header.clone() };
+        let mut session = Session::open(db, listed)?;
+        let mut keys = std::collections::BTreeSet::new();
+        for pool in 0..session.pool_count() {
+            let notes = session.pool(pool)?.noted.iter().flat_map(|columns| columns.notes());
+            keys.extend(notes.map(|note| (note.kind, note.key.to_vec())));
+        }
+        for (kind, key) in keys {
+            if let Some(note) = self.note(kind, &key)?.filter(|note| note.session == from) {
+                self.set_note(to, kind, &key, &note.value)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Removes a small session, and returns those of its bodies that can be read, with their ids
     /// and labels. Its blocks are erased by the next upkeep, removal or compaction.
     pub fn take_session(&mut self, name: &str) -> Result<Vec<Taken>> {

@@ -1,7 +1,6 @@
 //! One post or patch of one run, and the form in which its parts are stored together.
 
 use std::fmt;
-use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -82,14 +81,11 @@ impl Arrival {
         Some(self.parts.remove(self.parts.iter().position(|part| part.name == name)?).bytes)
     }
 
-    /// Replaces the contents of `out` with the parts as one *envelope*: for each, its length, a
-    /// space, its name, a line feed, its bytes and a line feed.
+    /// Replaces the contents of `out` with the parts as one *envelope*, as they are stored.
     pub fn write_envelope(&self, out: &mut Vec<u8>) {
         out.clear();
         for Part { name, bytes } in &self.parts {
-            out.extend(format!("{} {}\n", bytes.len(), name.replace('\n', " ")).as_bytes());
-            out.extend(bytes);
-            out.push(b'\n');
+            crate::envelope::push(out, name, bytes);
         }
     }
 
@@ -102,30 +98,11 @@ impl Arrival {
         is_wanted: impl Fn(&str) -> bool,
     ) -> Option<Self> {
         let mut parts = Vec::new();
-        for (name, range) in envelope_parts(envelope, len)? {
+        for (name, range) in crate::envelope::parts(envelope, len)? {
             if is_wanted(&name) {
                 parts.push(Part { name, bytes: envelope.slice(range).into() });
             }
         }
         Some(Self { op, run: run.into(), parts, attachments: Vec::new() })
     }
-}
-
-/// The name and range of each part of an envelope of `len` bytes.
-pub(crate) fn envelope_parts(envelope: Text, len: usize) -> Option<Vec<(String, Range<usize>)>> {
-    let mut parts = Vec::new();
-    let mut at = 0;
-    while at < len {
-        let mut line = envelope.slice(at..at + 64);
-        if !line.contains(&b'\n') {
-            line = envelope.slice(at..len);
-        }
-        line.truncate(memchr::memchr(b'\n', &line)?);
-        let (part_len, name) = str::from_utf8(&line).ok()?.split_once(' ')?;
-        let start = at + line.len() + 1;
-        let end = start.checked_add(part_len.parse().ok()?).filter(|&end| end < len)?;
-        parts.push((name.into(), start..end));
-        at = end + 1;
-    }
-    Some(parts)
 }

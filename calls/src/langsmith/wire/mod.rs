@@ -15,7 +15,6 @@ mod multipart;
 
 use bytes::Bytes;
 
-pub(crate) use arrival::envelope_parts;
 pub use arrival::{Arrival, Attachment, HEAD, Op, Part};
 
 use bodycut_prompt::Json;
