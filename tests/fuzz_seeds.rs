@@ -47,6 +47,16 @@ fn request_decoder() {
 }
 
 #[test]
+fn stream_reader() {
+    replay("stream_reader", targets::stream_reader);
+}
+
+#[test]
+fn otlp_reader() {
+    replay("otlp_reader", targets::otlp_reader);
+}
+
+#[test]
 fn store_decoder() {
     replay("store_decoder", bodycut_store::check_decoders);
 }

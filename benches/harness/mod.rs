@@ -10,6 +10,7 @@ mod field;
 mod flat;
 mod overhead;
 mod probe;
+mod proxy;
 mod receiver;
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -76,12 +77,14 @@ impl Plan {
 /// A part of the record, and what measures its rows.
 type Section = (&'static str, fn(&Plan) -> Vec<Value>);
 
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 13] = [
     ("overhead", overhead::measure),
     ("resources", receiver::resources),
     ("throughput", receiver::throughput),
     ("captures", receiver::captures),
     ("fairness", fairness::measure),
+    ("proxy", proxy::speed),
+    ("streams", proxy::open_streams),
     ("commands", commands::measure),
     ("scaling", scaling::measure),
     ("flat", flat::measure),

@@ -3,8 +3,9 @@
 use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bodycut_calls::Calls;
 use bodycut_sim::{Habit, Settings, Strategy, Window};
-use bodycut_store::{Body, Target};
+use bodycut_store::{Body, Store, Target};
 use serde_json::{Value, json};
 
 use super::Plan;
@@ -46,11 +47,16 @@ fn send_all(server: &Served, lists: &[Vec<Request>], connections: usize) -> Vec<
     })
 }
 
+fn calls_of_tenant(store: &Store) -> u64 {
+    let count = |name: &str| Calls::open(store.session(name).unwrap()).unwrap().len() as u64;
+    store.sessions().unwrap().iter().map(|session| count(&session.name)).sum()
+}
+
 fn stored_calls(bench: &Bench) -> u64 {
     let mut store = bench.store();
     let of_tenant = |tenant: String| {
         store.set_tenant(&tenant);
-        store.sessions().unwrap().iter().map(|session| session.calls).sum::<u64>()
+        calls_of_tenant(&store)
     };
     bench.store().tenants().unwrap().into_iter().map(of_tenant).sum()
 }
@@ -216,7 +222,7 @@ pub fn captures(_: &Plan) -> Vec<Value> {
         bodies_store.seal().unwrap();
         let (bodies, wire) = (bodies_store.sessions().unwrap().remove(0), capture.requests.iter().map(decoded_len).sum::<u64>());
         json!({
-            "capture": capture.name, "calls": session.calls, "wire": wire, "bodies_wire": bodies.wire, "bodies_landed": bodies.landed,
+            "capture": capture.name, "calls": calls_of_tenant(&store), "wire": wire, "bodies_wire": bodies.wire, "bodies_landed": bodies.landed,
             "else_landed": session.landed - bodies.landed, "landed_pct": 100.0 * session.landed as f64 / wire as f64,
         })
     });

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 type Table = fn(&Value) -> String;
 
-pub const TABLES: [(&str, Table); 15] = [
+pub const TABLES: [(&str, Table); 17] = [
     ("machine", machine),
     ("headlines", headlines),
     ("teams", teams),
@@ -21,6 +21,8 @@ pub const TABLES: [(&str, Table); 15] = [
     ("throughput", throughput),
     ("captures", captures),
     ("fairness", fairness),
+    ("proxy", proxy),
+    ("streams", streams),
 ];
 
 /// `page` with each of its tables drawn afresh.
@@ -299,6 +301,29 @@ fn fairness(record: &Value) -> String {
         "fairness",
         headings,
         "bound arm population endpoint served refused failed not_fired served_p50_ms served_p99_ms",
+    )
+}
+
+fn proxy(record: &Value) -> String {
+    let each = rows(record, "proxy").map(|row| {
+        let mut cells = vec![cell(&row["request_bytes"]), cell(&row["answer"])];
+        for key in ["p50_ms", "p99_ms", "per_s"] {
+            cells.extend([cell(&row[key]), figure(ratio(&row[key], &row[format!("nginx_{key}")]))]);
+        }
+        cells
+    });
+    markdown(
+        ">Request bytes|Answer|>Added p50, ms|>÷ nginx|>Added p99, ms|>÷ nginx|>Calls a second|>÷ nginx",
+        each,
+    )
+}
+
+fn streams(record: &Value) -> String {
+    plain(
+        record,
+        "streams",
+        ">Open streams|>Request bytes|>Peak MB",
+        "streams request_bytes peak_mb",
     )
 }
 

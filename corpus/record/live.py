@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,9 @@ def await_endpoint(log: Iterable[str]) -> str:
     sys.exit("bodycut serve never said where it listens")
 
 
-def trace_agents(bodycut: list[str]) -> tuple[list[list[Exchange]], int]:
-    """Play every scenario to one server. Return their exchanges and the server's exit status."""
+@contextmanager
+def serving(bodycut: list[str]) -> Iterator[str]:
+    """Yield a server's endpoint. It must then exit 0 on SIGTERM."""
     command = [*bodycut, "serve", "--listen", "127.0.0.1:0"]
     server = subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8")
     assert server.stderr is not None
@@ -47,9 +49,10 @@ def trace_agents(bodycut: list[str]) -> tuple[list[list[Exchange]], int]:
         watchdog.cancel()
         # A full pipe would block the server.
         threading.Thread(target=sys.stderr.writelines, args=[server.stderr]).start()
-        exchanges = [play(scenario, endpoint) for scenario in SCENARIOS]
+        yield endpoint
         server.terminate()
-        return exchanges, server.wait(TIMEOUT_SECONDS)
+        if status := server.wait(TIMEOUT_SECONDS):
+            sys.exit(f"bodycut serve exited {status} on SIGTERM")
     finally:
         watchdog.cancel()
         server.kill()
@@ -87,12 +90,20 @@ def check_session(
 
 
 def check_all(bodycut: list[str]) -> Iterator[Check]:
-    played, status = trace_agents(bodycut)
-    yield "serve exits 0 on SIGTERM", status == 0
+    with serving(bodycut) as endpoint:
+        played = [play(scenario, endpoint) for scenario in SCENARIOS]
     for scenario, exchanges in zip(SCENARIOS, played, strict=True):
         yield from check_session(bodycut, scenario, exchanges)
     verify = subprocess.run([*bodycut, "verify"], timeout=TIMEOUT_SECONDS)
     yield "verify exits 0", verify.returncode == 0
+
+
+def report(checks: list[Check]) -> int:
+    for name, passed in checks:
+        print("ok  " if passed else "FAIL", name)
+    failed = sum(not passed for _, passed in checks)
+    print(f"{len(checks) - failed} passed, {failed} failed")
+    return 1 if failed else 0
 
 
 def main(arguments: list[str]) -> int:
@@ -100,11 +111,7 @@ def main(arguments: list[str]) -> int:
         sys.exit("usage: live.py BODYCUT_BINARY")
     with tempfile.TemporaryDirectory() as folder:
         checks = list(check_all([arguments[0], "--store", str(Path(folder, "bodycut.db"))]))
-    for name, passed in checks:
-        print("ok  " if passed else "FAIL", name)
-    failed = sum(not passed for _, passed in checks)
-    print(f"{len(checks) - failed} passed, {failed} failed")
-    return 1 if failed else 0
+    return report(checks)
 
 
 if __name__ == "__main__":

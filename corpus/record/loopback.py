@@ -1,6 +1,7 @@
 """A small JSON-answering HTTP server on a free loopback port."""
 
 import json
+import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,8 +20,13 @@ class Request:
 
 
 @contextmanager
-def serve(respond: Callable[[Request], tuple[int, object]]) -> Iterator[str]:
-    """Answer each request with the status and JSON value from `respond`; yield the base URL."""
+def serve(
+    respond: Callable[[Request], tuple[int, object]], tls: ssl.SSLContext | None = None
+) -> Iterator[str]:
+    """Answer each request with the status and value from `respond`; yield the base URL.
+
+    Bytes are sent as an event stream, and any other value as JSON.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def read_body(self) -> bytes:
@@ -36,9 +42,12 @@ def serve(respond: Callable[[Request], tuple[int, object]]) -> Iterator[str]:
         def do_POST(self) -> None:
             headers = {name.lower(): value for name, value in self.headers.items()}
             status, value = respond(Request(self.command, self.path, headers, self.read_body()))
-            body = json.dumps(value).encode()
+            if isinstance(value, bytes):
+                media_type, body = "text/event-stream", value
+            else:
+                media_type, body = "application/json", json.dumps(value).encode()
             self.send_response(status)
-            self.send_header("content-type", "application/json")
+            self.send_header("content-type", media_type)
             self.send_header("content-length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
@@ -50,8 +59,10 @@ def serve(respond: Callable[[Request], tuple[int, object]]) -> Iterator[str]:
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

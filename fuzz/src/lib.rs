@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use bodycut_calls::Calls;
 use bodycut_calls::langsmith::Run;
 use bodycut_calls::langsmith::wire::{self, Arrival, Route};
+use bodycut_calls::otlp::{Encoding, Export, Signal};
 use bodycut_fast::pack::{Pack, Packer};
 use bodycut_fast::provider_body::Fast;
 use bodycut_prompt::history::Counts;
@@ -12,6 +14,7 @@ use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
 use bodycut_reference::{Added, Body, Bytes, Cutter, Outcome, sd};
 use bodycut_sim::kit::{InProcess, Level, Script, judge_once};
+use bodycut_store::Store;
 
 /// A few hundred bytes of records can stand for 256 MiB, which is legal and only slows the search.
 const LONGEST_REBUILT: usize = 1 << 16;
@@ -164,6 +167,43 @@ pub fn request_decoder(data: &[u8]) {
         assert_eq!(diff.changes(0).count(), diff.change_count());
         assert!(Cache::between(before, after) != Cache::Holds || before.len() <= after.len());
     }
+}
+
+/// Any bytes read as a response, and so does any front of them.
+pub fn stream_reader(data: &[u8]) {
+    let front = &data[..content_hash(data) as usize % (data.len() + 1)];
+    for bytes in [data, front] {
+        let response = Response::new(bytes.into());
+        assert!(!response.is_cut_short() || response.error().is_some());
+        read_response(&response);
+    }
+}
+
+/// Any export is refused, or lands and can be read. Sending it again adds no call.
+pub fn otlp_reader(data: &[u8]) {
+    let Some((&kind, body)) = data.split_first() else { return };
+    let signal = if kind & 1 == 0 { Signal::Traces } else { Signal::Logs };
+    let encoding = if kind & 2 == 0 { Encoding::Protobuf } else { Encoding::Json };
+    let decode = || Export::decode(signal, encoding, Bytes::copy_from_slice(body));
+    if decode().is_err() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = Store::open(folder.path().join("fuzzed.db")).unwrap();
+    let mut land_and_read = || {
+        store.write(|batch| decode().unwrap().land(batch, true)).unwrap();
+        let mut count = 0;
+        for session in store.sessions().unwrap() {
+            let mut calls = Calls::open(store.session(&session.name).unwrap()).unwrap();
+            count += calls.overview().unwrap().calls;
+            for index in 0..calls.len() {
+                calls.prompt(index, &mut Parser::default()).unwrap();
+                calls.answer(index).unwrap().iter().for_each(read_response);
+            }
+        }
+        count
+    };
+    assert_eq!(land_and_read(), land_and_read());
 }
 
 fn read_response(response: &Response) {
