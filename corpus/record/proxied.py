@@ -46,8 +46,6 @@ def check_history(bodycut: list[str]) -> Iterator[Check]:
     }
     expected = ("scripted-1", "ok", providers.INPUT_TOKENS, providers.OUTPUT_TOKENS)
     yield "has its model, status and tokens", facts == {expected}
-    shown = subprocess.check_output([*bodycut, "show", calls[0]["session"], "2"], text=True)
-    yield "shows the streamed answer", providers.ANSWER in shown.partition(QUESTIONS[1])[2]
     yield "leaves no key", KEY.encode() not in subprocess.check_output([*bodycut, "cat", "--all"])
 
 

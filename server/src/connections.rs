@@ -32,8 +32,10 @@ pub async fn serve(listener: TcpListener, state: Arc<State>, app: Router) {
     let pause = if state.links.is_empty() { DOWNLOAD_PAUSE } else { PROXY_PAUSE };
     let connections = GracefulShutdown::new();
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    // A connection keeps its buffer, and a proxy's are many and stay open for minutes.
+    let buffer = if state.links.is_empty() { 128 << 10 } else { 32 << 10 };
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(128 << 10);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(buffer);
     loop {
         let next = async { (slots.clone().acquire_owned().await, listener.accept().await) };
         let (slot, accepted) = tokio::select! {

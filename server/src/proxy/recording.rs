@@ -155,7 +155,7 @@ impl Recording {
             bytes: Some(Vec::new()),
         };
         let keeps_content = state.settings.keeps_content;
-        recording.queue(room, 0, move |batch, call| {
+        recording.queue(Some(room), 0, move |batch, call| {
             let asked = question.land(batch, keeps_content)?;
             if let Some(Ok(mut sessions)) = call.tally.sessions.as_ref().map(Mutex::lock) {
                 sessions.insert(asked.session().into());
@@ -209,10 +209,11 @@ impl Recording {
 
     fn queue(
         &self,
-        room: impl Send + 'static,
+        room: Option<OwnedSemaphorePermit>,
         answer_bytes: usize,
         work: impl FnOnce(&mut Batch, &Call) -> bodycut_store::Result<()> + Send + 'static,
     ) {
+        let size = room.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         let call = self.call.clone();
         let work = move |batch: &mut Batch| work(batch, &call);
         let call = self.call.clone();
@@ -226,7 +227,9 @@ impl Recording {
                 Ok(()) => {}
             }
         };
-        if let Err(error) = self.state.recorder.submit(&self.tenant.name, 0, work, done) {
+        if let Err(error) =
+            self.state.recorder.submit_unawaited(&self.tenant.name, size, work, done)
+        {
             self.call.lose(&error.to_string());
         }
     }

@@ -132,7 +132,21 @@ impl Recorder {
         work: impl FnOnce(&mut Batch) -> Result<()> + Send + 'static,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
-        self.queue.push(tenant, size, Item::Job { work: Box::new(work), done: Box::new(done) })
+        let job = Item::Job { work: Box::new(work), done: Box::new(done), is_awaited: true };
+        self.queue.push(tenant, size, job)
+    }
+
+    /// [`submit`](Self::submit) for work that nobody waits for. It gathers for up to 50 ms, and so
+    /// shares its commit with more.
+    pub fn submit_unawaited(
+        &self,
+        tenant: &str,
+        size: usize,
+        work: impl FnOnce(&mut Batch) -> Result<()> + Send + 'static,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        let job = Item::Job { work: Box::new(work), done: Box::new(done), is_awaited: false };
+        self.queue.push(tenant, size, job)
     }
 
     /// Waits until all that [`record`](Self::record) has queued is dealt with.

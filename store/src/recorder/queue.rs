@@ -11,6 +11,8 @@ use crate::{Batch, Error, Result};
 
 /// How long bodies that nobody waits for may gather before they are written.
 const LINGER: Duration = Duration::from_millis(50);
+/// How many bytes may gather.
+const MAX_LINGERING: usize = 8 << 20;
 /// Fresh memory costs a caller more in page faults than its copy does, so large buffers are reused.
 const MIN_SPARE: usize = 16 << 10;
 const MAX_SPARE_BYTES: usize = 16 << 20;
@@ -31,9 +33,16 @@ pub enum Item {
     Job {
         work: Work,
         done: Done,
+        is_awaited: bool,
     },
     /// Its sender is dropped once all before it is dealt with.
     Flush(#[allow(dead_code, reason = "it is held to be dropped")] mpsc::Sender<()>),
+}
+
+impl Item {
+    pub fn is_awaited(&self) -> bool {
+        matches!(self, Self::Flush(_) | Self::Job { is_awaited: true, .. })
+    }
 }
 
 pub struct Queue {
@@ -79,7 +88,7 @@ impl Queue {
             return Err(Error::QueueFull);
         }
         state.bytes += size;
-        let is_urgent = !matches!(item, Item::Body { .. }) || state.bytes > self.limit / 4;
+        let is_urgent = item.is_awaited() || state.bytes > MAX_LINGERING.min(self.limit / 4);
         match state.tenants.iter_mut().find(|(name, _)| name == tenant) {
             Some((_, items)) => items.push_back((item, size)),
             None => state.tenants.push_back((tenant.into(), [(item, size)].into())),

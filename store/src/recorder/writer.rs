@@ -11,6 +11,8 @@ use crate::{Batch, Body, Error, Result, Store, Target};
 /// share small, and no longer, since everyone in the group waits for all of it.
 const COMMITS_PER_GROUP: u32 = 3;
 const GROUP_TIMES: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(100));
+/// How long a group grows while nobody waits for it.
+const UNAWAITED_TIME: Duration = Duration::from_millis(20);
 
 pub fn run(mut store: Store, queue: &Queue) {
     let upkeep = Upkeep::start(&store);
@@ -34,9 +36,16 @@ fn write_group(store: &mut Store, queue: &Queue, time: Duration) -> Option<Durat
     let mut next = Some(queue.pop(&mut tenant)?);
     let write = AssertUnwindSafe(|| {
         store.write(|batch| {
+            let mut is_awaited = false;
             while let Some(item) = next.take() {
+                is_awaited |= item.is_awaited();
                 batch.set_tenant(&tenant);
                 group.take(item, Some(batch), queue)?;
+                let time = if is_awaited { time } else { time.max(UNAWAITED_TIME) };
+                if !is_awaited {
+                    // A call that wakes on this core would wait out the whole time slice.
+                    std::thread::yield_now();
+                }
                 next = (!batch.is_due(time)).then(|| queue.pop(&mut tenant)).flatten();
             }
             Ok(Instant::now())
@@ -64,7 +73,7 @@ impl Group {
     fn take(&mut self, item: Item, batch: Option<&mut Batch>, queue: &Queue) -> Result<()> {
         match item {
             Item::Flush(_) => self.flushes.push(item),
-            Item::Job { work, done } => {
+            Item::Job { work, done, .. } => {
                 self.jobs.push(done);
                 batch.map(work).transpose()?;
             }
