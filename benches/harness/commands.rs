@@ -53,7 +53,7 @@ pub fn measure(plan: &Plan) -> Vec<Value> {
         row("`diff`", time(&format!("diff a {calls}")), None);
         row("`verify`", time("verify"), None);
         for (page, path) in
-            [("timeline", "timeline?"), ("last call", "call?"), ("its diff", "diff?")]
+            [("timeline", "session?"), ("last call", "call?"), ("its diff", "diff?")]
         {
             row(
                 &format!("Page: {page}, first view"),
@@ -111,7 +111,7 @@ fn first_view(bench: &Bench, path: &str) -> f64 {
     let (seconds, reply) = seconds(|| {
         server
             .client()
-            .send(&Request::new(&format!("GET /view/{path}&token={}", server.token), ""))
+            .send(&Request::new(&format!("GET /read/{path}&token={}", server.token), ""))
             .unwrap()
     });
     assert_eq!(reply.status, 200);

@@ -77,7 +77,7 @@ impl Plan {
 /// A part of the record, and what measures its rows.
 type Section = (&'static str, fn(&Plan) -> Vec<Value>);
 
-const SECTIONS: [Section; 13] = [
+const SECTIONS: [Section; 14] = [
     ("overhead", overhead::measure),
     ("resources", receiver::resources),
     ("throughput", receiver::throughput),
@@ -89,6 +89,7 @@ const SECTIONS: [Section; 13] = [
     ("scaling", scaling::measure),
     ("flat", flat::measure),
     ("teams", teams::measure),
+    ("search", teams::search),
     ("sizes", comparison::sizes),
     ("cutters", comparison::cutters),
 ];

@@ -124,13 +124,13 @@ pub fn resources(plan: &Plan) -> Vec<Value> {
     let mut client = server.client();
     let mut page = |path: &str| {
         let (seconds, reply) = seconds(|| {
-            client.send(&keyed(Request::new(&format!("GET /view/{path}"), ""), 0)).unwrap()
+            client.send(&keyed(Request::new(&format!("GET /read/{path}"), ""), 0)).unwrap()
         });
         assert_eq!(reply.status, 200);
         Some(seconds * 1e3)
     };
     rows.push(row(&format!("Page: the list of {sessions} sessions"), page("sessions"), "ms"));
-    rows.push(row("Page: the timeline of one of them", page("timeline?session=sim/7"), "ms"));
+    rows.push(row("Page: the timeline of one of them", page("calls?session=sim/7"), "ms"));
     drop(client);
     rows.push(row("Stopping with them live", Some(seconds(|| server.stop()).0 * 1e3), "ms"));
     assert_eq!(stored_calls(&bench), calls.len() as u64);

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 type Table = fn(&Value) -> String;
 
-pub const TABLES: [(&str, Table); 17] = [
+pub const TABLES: [(&str, Table); 18] = [
     ("machine", machine),
     ("headlines", headlines),
     ("teams", teams),
@@ -21,6 +21,7 @@ pub const TABLES: [(&str, Table); 17] = [
     ("throughput", throughput),
     ("captures", captures),
     ("fairness", fairness),
+    ("search", search),
     ("proxy", proxy),
     ("streams", streams),
 ];
@@ -301,6 +302,18 @@ fn fairness(record: &Value) -> String {
         "fairness",
         headings,
         "bound arm population endpoint served refused failed not_fired served_p50_ms served_p99_ms",
+    )
+}
+
+fn search(record: &Value) -> String {
+    let each = rows(record, "search").map(|row| {
+        let facts = ["team", "literal", "sessions", "ms", "list_ms"].map(|key| cell(&row[key]));
+        let times = ["rg_ms", "zstd_rg_ms"].map(|peer| figure(ratio(&row[peer], &row["ms"])));
+        [&facts[..], &times].concat()
+    });
+    markdown(
+        "Team|Literal|>In sessions|>`grep`, ms|>`grep -l`, ms|>Times as fast as `rg`|>As `zstd -dc` into `rg`",
+        each,
     )
 }
 

@@ -1,7 +1,8 @@
-//! The store's size for a whole team's logs, each a session of its own, beside `tar | zstd --long`.
+//! A whole team's logs, each a session of its own: their size beside `tar | zstd --long`, and
+//! searching them beside ripgrep.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use bodycut_sim::{Settings, Strategy, Window};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Plan;
 use super::field::contestants::whole_log;
-use super::probe::{Bench, keyed};
+use super::probe::{Bench, best, keyed, seconds};
 use super::rig::server::Request;
 
 /// How many conversations reach the server at a time.
@@ -17,13 +18,53 @@ const LIVE: usize = 8;
 /// Long enough for a server to find its sessions idle, and to pack them.
 const REST: Duration = Duration::from_secs(16);
 
+/// Text that is nowhere, in few sessions, and in most.
+const LITERALS: [&str; 3] = ["zq-not-there", "ZeroDivisionError", "import"];
+
 pub fn measure(plan: &Plan) -> Vec<Value> {
-    let Some(folder) = &plan.teams else { return vec![run(plan, "simulated", &simulated())] };
-    let archives = sorted_files(folder).into_iter().filter_map(|path| {
-        let name = path.file_name()?.to_str()?.strip_suffix(".tar.zst")?;
-        Some(run(plan, name, &unpack(&path)))
+    teams(plan).map(|(name, bench)| run(plan, &name, &bench)).collect()
+}
+
+/// `grep` beside ripgrep, which is left out where it is not installed.
+pub fn search(plan: &Plan) -> Vec<Value> {
+    let budget = Duration::from_millis(plan.pick(0, 1_500));
+    let mut rows = Vec::new();
+    for (name, bench) in teams(plan) {
+        bench.time("cut logs");
+        // Both print into a pipe, since ripgrep stops at the first match if nobody reads.
+        let time = |script: String| {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &format!("{script} | wc -l")]).current_dir(bench.path(""));
+            shell.env("B", env!("CARGO_BIN_EXE_bodycut")).env_remove("BODYCUT_STORE");
+            1e3 * best(budget, || seconds(|| shell.output().unwrap()).0)
+        };
+        let has = |tool| Command::new(tool).arg("--version").output().is_ok();
+        let has_archive = has("rg") && has("zstd");
+        if has_archive {
+            time("tar -cf - logs | zstd -qf -3 --long=27 -o logs.zst".into());
+        }
+        for literal in LITERALS {
+            let listed =
+                bench.command(&format!("grep -lF {literal}")).stdout(Stdio::piped()).output();
+            rows.push(json!({
+                "team": name, "literal": literal,
+                "sessions": listed.unwrap().stdout.iter().filter(|&&byte| byte == b'\n').count(),
+                "ms": time(format!("$B grep -F {literal}")),
+                "list_ms": time(format!("$B grep -lF {literal}")),
+                "rg_ms": has("rg").then(|| time(format!("rg -oF {literal} logs"))),
+                "zstd_rg_ms": has_archive.then(|| time(format!("zstd -dc --long=27 logs.zst | rg -aoF {literal}"))),
+            }));
+        }
+    }
+    rows
+}
+
+/// Each team's name, and a folder with its logs.
+fn teams(plan: &Plan) -> impl Iterator<Item = (String, Bench)> {
+    let archives = plan.teams.iter().flat_map(|folder| sorted_files(folder)).filter_map(|path| {
+        Some((path.file_name()?.to_str()?.strip_suffix(".tar.zst")?.into(), unpack(&path)))
     });
-    archives.collect()
+    archives.chain(plan.teams.is_none().then(|| ("simulated".into(), simulated())))
 }
 
 fn sorted_files(folder: &Path) -> Vec<PathBuf> {

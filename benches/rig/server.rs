@@ -42,13 +42,12 @@ impl Served {
     }
 
     pub fn terminate(&self) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -TERM {}", self.child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     /// Sends SIGTERM, asserts a clean exit, and returns the rest of its log.

@@ -187,7 +187,7 @@ impl<'a> Calls<'a> {
         Ok([body(request)?, body(response)?])
     }
 
-    fn outline(&mut self, index: usize) -> Option<Rc<Outline>> {
+    pub(crate) fn outline(&mut self, index: usize) -> Option<Rc<Outline>> {
         self.parsed += 1;
         if self.parsed.is_multiple_of(CALLS_PER_PARSER) {
             self.parser = Parser::default();

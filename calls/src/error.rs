@@ -28,6 +28,11 @@ impl Error {
         matches!(self, Self::Store(error) if error.is_damage())
     }
 
+    /// Whether the session is not there.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Store(bodycut_store::Error::NoSession(_)))
+    }
+
     /// The code that reads files adds context as its errors go up, and this flattens that.
     pub(crate) fn of_file(error: anyhow::Error) -> Self {
         error.downcast().map_or_else(|error| Self::File(format!("{error:#}")), Self::Store)

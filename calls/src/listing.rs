@@ -6,10 +6,10 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::names::escape;
-use crate::{Calls, Error, Outcome, Result, time};
+use crate::{Call, Calls, Error, Filter, Outcome, Result, time};
 
 /// An index starts with this. Raise it when a better reader should go over old sessions.
-const INDEX_VERSION: u8 = 1;
+const INDEX_VERSION: u8 = 2;
 const INDEXES_PER_COMMIT: usize = 2000;
 
 /// What a session's calls come to.
@@ -23,6 +23,8 @@ pub struct Overview {
     pub outcome: Outcome,
     /// When the first call started, in Unix seconds, if that is known.
     pub started: Option<i64>,
+    /// When the last call ended, or else started.
+    pub ended: Option<i64>,
     /// The totals of those that have counts.
     pub usage: Usage,
 }
@@ -43,21 +45,27 @@ impl Calls<'_> {
             return Ok(overview);
         }
         let mut overview = Overview {
-            calls: self.len() as u64,
             is_traced: self.is_traced(),
             outcome: self.outcome()?,
             ..Overview::default()
         };
         for index in 0..self.len() {
-            let call = self.get(index)?;
-            overview.usage += call.usage;
-            overview.started = overview.started.or(call.started.map(|micros| micros / 1_000_000));
+            overview.add(&self.get(index)?);
         }
         Ok(overview)
     }
 }
 
 impl Overview {
+    /// Counts one more call.
+    pub fn add(&mut self, call: &Call) {
+        let [started, ended] = [call.started, call.ended].map(|at| Some(at? / 1_000_000));
+        self.calls += 1;
+        self.usage += call.usage;
+        self.started = self.started.into_iter().chain(started).min();
+        self.ended = self.ended.max(ended.or(started));
+    }
+
     fn indexed(session: &SessionInfo) -> Option<Self> {
         postcard::from_bytes(session.index.strip_prefix(&[INDEX_VERSION])?).ok()
     }
@@ -98,6 +106,32 @@ pub fn list(store: &Store, report: impl FnMut(Damage)) -> Result<Vec<Listed>> {
     Ok(sessions)
 }
 
+/// The names of those sessions, among the `named` or else among all, that `filter` takes.
+pub fn choose(
+    store: &Store,
+    named: &[String],
+    filter: &Filter,
+    report: impl FnMut(Damage),
+) -> Result<Vec<String>> {
+    let mut names = named.to_vec();
+    if filter.is_by_name() {
+        if named.is_empty() {
+            names.extend(store.readable_sessions(report)?.into_iter().map(|session| session.name));
+        }
+        names.retain(|name| name.starts_with(&filter.prefix));
+        return Ok(names);
+    }
+    let sessions = match named {
+        [] => list(store, report)?,
+        _ => named.iter().map(|name| read(store, name)).collect::<Result<_>>()?,
+    };
+    Ok(sessions
+        .into_iter()
+        .filter(|session| filter.takes(session))
+        .map(|session| session.info.name)
+        .collect())
+}
+
 /// A damaged session gets no index, since it may be mended.
 fn read(store: &Store, name: &str) -> Result<Listed> {
     let mut calls = Calls::open(store.session(name)?)?;
@@ -107,6 +141,11 @@ fn read(store: &Store, name: &str) -> Result<Listed> {
 }
 
 impl Listed {
+    /// When its last call ended, or with no such time when a body last landed, in Unix seconds.
+    pub fn last_active(&self) -> i64 {
+        self.overview.ended.unwrap_or(self.info.updated)
+    }
+
     /// Its landed bytes, as a percentage of its wire bytes.
     pub fn landed_pct(&self) -> Option<f64> {
         let SessionInfo { wire, landed, .. } = self.info;
@@ -135,6 +174,7 @@ impl Serialize for Listed {
         map.serialize_entry("landed", &info.landed)?;
         map.serialize_entry("landed_pct", &self.landed_pct())?;
         map.serialize_entry("started", &overview.started.map(time::from_seconds))?;
+        map.serialize_entry("active", &time::from_seconds(self.last_active()))?;
         map.serialize_entry("updated", &time::from_seconds(info.updated))?;
         map.end()
     }

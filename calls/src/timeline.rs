@@ -39,7 +39,7 @@ pub struct Row {
 
 /// Gives a session's rows, a part at a time. Within a part they are in the order of their streams.
 pub struct Timeline<'c, 'a> {
-    calls: &'c mut Calls<'a>,
+    pub(crate) calls: &'c mut Calls<'a>,
     history: History,
     next: usize,
     /// The names of the last part's streams, by their first calls.
@@ -56,6 +56,22 @@ impl<'a> Calls<'a> {
     /// Every call with its relation to an earlier one.
     pub fn timeline(&mut self) -> Timeline<'_, 'a> {
         Timeline { calls: self, history: History::default(), next: 0, names: HashMap::default() }
+    }
+
+    /// Visits each call's index and step, in less time than their rows would take.
+    pub(crate) fn for_each_step(&mut self, mut visit: impl FnMut(usize, Step)) -> Result<()> {
+        let mut timeline = self.timeline();
+        while let start = timeline.next
+            && start < timeline.calls.len()
+        {
+            for _ in start..timeline.part_end() {
+                timeline.add();
+            }
+            (start..)
+                .zip(timeline.history.take_steps())
+                .for_each(|(index, step)| visit(index, step));
+        }
+        Ok(self.reader.check()?)
     }
 
     /// One call's place in the [`timeline`](Self::timeline), apart from its stream.
@@ -77,7 +93,7 @@ impl Timeline<'_, '_> {
     /// The next rows. There are none at the end.
     pub fn next_part(&mut self) -> Result<Vec<Row>> {
         let start = self.next;
-        let mut calls = Vec::new();
+        let mut calls = Vec::with_capacity(self.part_end() - start);
         for index in start..self.part_end() {
             let outline = self.add();
             calls.push(self.calls.describe(index, outline));
@@ -96,7 +112,7 @@ impl Timeline<'_, '_> {
             } else if call.request.as_ref().is_none_or(|request| request.id.is_none()) {
                 cache = Cache::Unknown("its request was not kept".into());
             }
-            rows.push(Some(Row {
+            rows.push(Row {
                 call,
                 stream: names[&step.stream].clone(),
                 depth: 0,
@@ -105,14 +121,17 @@ impl Timeline<'_, '_> {
                 counts: step.counts,
                 cache,
                 summary_by: step.summary_by.map(|index| escape(&self.calls.id(index))),
-            }));
+            });
         }
         self.names = names;
         self.calls.reader.check()?;
-        Ok(order
-            .into_iter()
-            .filter_map(|(at, depth)| Some(Row { depth, ..rows[at].take()? }))
-            .collect())
+        let mut ranks = vec![0; rows.len()];
+        for (rank, (at, depth)) in order.into_iter().enumerate() {
+            ranks[at] = rank;
+            rows[at].depth = depth;
+        }
+        rows.sort_by_cached_key(|row| ranks[row.call.number - 1 - start]);
+        Ok(rows)
     }
 
     /// Passes over a part, in less time than its rows would take.

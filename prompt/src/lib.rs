@@ -16,6 +16,7 @@
 //! ```
 
 mod cache;
+pub mod chat;
 mod diff;
 pub mod history;
 pub mod ignored;
@@ -23,12 +24,13 @@ mod json;
 mod message;
 mod request;
 mod response;
+pub mod search;
 mod text;
 
 pub use cache::{Break, Cache};
 pub use diff::{Change, Detail, Diff, Line};
 pub use json::{Extent, Json, escaped};
-pub use message::{Block, Message};
+pub use message::{Block, Media, Message};
 pub use request::{BodyKind, Context, Outline, Parser, Prompt, Setting, Settings, model_in_url};
 pub use response::{Response, Usage};
 pub use text::Text;

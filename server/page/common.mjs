@@ -2,7 +2,8 @@
 
 /** @typedef {Node | string | number | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | undefined>} Query */
-/** @typedef {{session: string, traced: boolean, calls: number, wire: number, landed: number, updated: string,
+/** @typedef {{session: string, calls: number, wire: number, landed: number, active: string,
+ *   input_tokens: number | null, cached_tokens: number | null, output_tokens: number | null,
  *   status: string, error: string | null, failed_run: string | null, failed_run_name: string | null}} Summary */
 /**
  * @typedef {object} Row One line of `bodycut history --json`.
@@ -32,12 +33,6 @@
  * @property {number | null} cached_tokens
  */
 
-/** The server wants a token or a key. */
-export class Locked extends Error {}
-
-export const FRAMEWORK_VIEW =
-  "Traced requests and responses are the framework’s view, not the bytes that the provider received.";
-
 const SVG_TAGS = new Set(["svg", "path", "line", "circle", "rect", "text", "title", "svg:a"]);
 
 /**
@@ -60,27 +55,13 @@ export function el(selector, attributes = {}, ...children) {
 }
 
 /** @param {Query} query */
-function encode(query) {
+export function encode(query) {
   const given = Object.entries(query).filter(([, value]) => value !== undefined);
   return new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
 }
 
 /** The address of another view. @param {Query} query */
 export const href = (query) => `#${encode(query)}`;
-
-/** @param {string} name @param {Query} query */
-export async function request(name, query) {
-  const secret = sessionStorage.getItem("secret") ?? "";
-  const response = await fetch(`view/${name}?${encode(query)}`, {
-    headers: { authorization: `Bearer ${secret.replace(/[^!-~]/g, "")}` },
-  });
-  if (response.ok) return response;
-  const { error } = await response.json();
-  throw response.status === 401 ? new Locked(error) : new Error(error);
-}
-
-/** @template T @param {string} name @param {Query} query @returns {Promise<T>} */
-export const load = async (name, query) => (await request(name, query)).json();
 
 /** A button that shows its action's failure in its own place.
  * @param {string} classes @param {string} label @param {(button: Element) => Promise<void>} action */
@@ -92,25 +73,6 @@ export function button(classes, label, action) {
     element.removeAttribute("disabled");
   });
   return element;
-}
-
-/**
- * Fills `list` with a first page, and returns a button that adds each next one.
- * @template T
- * @param {Element} list
- * @param {{total: number, items: T[]}} first
- * @param {(from: number) => Promise<{items: T[]}>} next
- * @param {(item: T) => Element} render
- */
-export function paged(list, { total, items }, next, render) {
-  list.append(...items.map(render));
-  const label = () => `Show more (${number(total - list.children.length)} left)`;
-  const more = button("more", label(), async (self) => {
-    list.append(...(await next(list.children.length)).items.map(render));
-    self.textContent = label();
-    if (list.children.length >= total) self.remove();
-  });
-  return items.length < total && more;
 }
 
 /** @param {string[]} headings those of numbers start with `>` @param {Element} body */
@@ -150,11 +112,11 @@ export function saved({ wire, landed }) {
 /** @param {string} iso */
 export const time = (iso) => new Date(iso).toLocaleString("sv");
 
-/** The end of a long id, which is where run ids differ. @param {string} id */
-export const short = (id) => (id.length > 16 ? `…${id.slice(-8)}` : id);
+/** The end of a long id, which is where ids differ. @param {string} id */
+const short = (id) => (id.length > 16 ? `…${id.slice(-8)}` : id);
 
-/** A run's id is long, so a traced call goes by its number. @param {Row} row */
-export const callName = (row) => `Call ${row.view === "framework" ? row.number : short(row.call)}`;
+/** A name as people write it. What could hide or reorder text stays escaped. @param {string} name */
+export const plain = (name) => name.replace(/%(20|25|2D)/g, decodeURIComponent);
 
 /** @param {Row} row */
 export function streamName({ stream, tool, view }) {

@@ -1,99 +1,85 @@
-// One session: a chart of prompt size, and its calls by stream.
+// One session: its charts, and its calls by stream.
 
-import { FRAMEWORK_VIEW, badge, callName, el, figures, href, load, number, paged, saved, short, size, statusBadge, streamName, table, time } from "./common.mjs";
+import { sizeChart, tokenChart } from "./chart.mjs";
+import { badge, el, figures, href, number, plain, saved, size, statusBadge, streamName, table, time } from "./common.mjs";
+import { field, jump, more, rows } from "./controls.mjs";
+import { live, load, loadItems, state } from "./data.mjs";
+import { hitList, loadHits } from "./search.mjs";
 
 /** @typedef {import("./common.mjs").Row} Row */
-/** @typedef {[number: number, bytes: number | null, relation: string, stream: string, call: string]} Point */
-/**
- * @typedef {{summary: import("./common.mjs").Summary, total: number, items: Row[], points: Point[],
- *   damage: string[], trimmed: number, summarised: number, edited: number}} Timeline
- */
+/** @typedef {import("./search.mjs").Hits} Hits */
+/** @typedef {{summary: import("./common.mjs").Summary, counts: Record<string, number>, points: import("./chart.mjs").Point[], damage: string[]}} Session */
+/** @typedef {{total: number, items: Row[], next: number | null}} Calls */
 
-const REWRITES = /** @type {const} */ (["trimmed", "summarised", "edited"]);
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [1040, 220, 64, 12, 24];
+const STEP = 200;
+const KINDS = { trimmed: "trimmed", summarised: "summarised", edited: "edited", breaks: "cache breaks", error: "failed" };
 
-/** The longest stream is a line. Other calls are dots. @param {string} session @param {Timeline} timeline */
-function chart(session, { points, total }) {
-  const largest = Math.max(1, ...points.map(([, bytes]) => bytes ?? 0));
-  const step = 2 ** Math.ceil(Math.log2(largest / 5));
-  const ticks = Array.from({ length: Math.ceil(largest / step) + 1 }, (_, index) => index * step);
-  const slot = (WIDTH - LEFT) / total;
-  const x = (/** @type {number} */ place) => LEFT + (place - 0.5) * slot;
-  const y = (/** @type {number | null} */ bytes) => HEIGHT - BOTTOM - ((bytes ?? 0) / (ticks.at(-1) ?? 1)) * (HEIGHT - BOTTOM - TOP);
-
-  /** @type {Map<string, Point[]>} */
-  const streams = new Map();
-  for (const point of points) (streams.get(point[3]) ?? streams.set(point[3], []).get(point[3]))?.push(point);
-  const [main = [], ...others] = [...streams.values()].sort((a, b) => b.length - a.length);
-  const line = main.map(([place, bytes]) => `${x(place)},${y(bytes)}`).join(" L");
-  const rewrites = points.filter(([, , relation]) => REWRITES.some((word) => word === relation));
-  const width = Math.max(slot, (WIDTH - LEFT) / points.length);
-
-  return el(
-    "svg.chart",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "Prompt size by call" },
-    ticks.map((bytes) => el("line.grid", { x1: LEFT, x2: WIDTH, y1: y(bytes), y2: y(bytes) })),
-    ticks.map((bytes) => el("text", { x: LEFT - 8, y: y(bytes) + 4, "text-anchor": "end" }, size(bytes))),
-    el("text", { x: LEFT, y: HEIGHT - 6 }, "first call"),
-    el("text", { x: WIDTH, y: HEIGHT - 6, "text-anchor": "end" }, "last call"),
-    el("path.area", { d: `M${x(main[0]?.[0] ?? 1)},${y(0)} L${line} V${y(0)} Z` }),
-    el("path.size", { d: `M${line}` }),
-    others.flat().map(([place, bytes]) => el("circle.other", { cx: x(place), cy: y(bytes), r: 2.5 })),
-    (rewrites.length < 80 ? rewrites : []).map(([place, , relation]) => el(`line.rule.${relation}`, { x1: x(place), x2: x(place), y1: TOP, y2: y(0) })),
-    rewrites.map(([place, bytes, relation]) => el(`circle.mark.${relation}`, { cx: x(place), cy: y(bytes), r: 5 })),
-    points.map(([place, bytes, relation, , id]) =>
-      el(
-        "svg:a",
-        { href: href({ session, id, tab: "diff" }), tabindex: -1 },
-        el("title", {}, `call ${short(id)}: ${size(bytes)}, ${relation}`),
-        el("rect.target", { x: x(place) - width / 2, width, y: TOP, height: y(0) - TOP }),
-      ),
-    ),
-  );
-}
-
-/** @param {string} session @param {Row} call */
-function row(session, call) {
+/** @param {string} session @param {Row} call @param {Hits | null} hits */
+function row(session, call, hits) {
   const link = (/** @type {string} */ id, /** @type {string} */ text) => el("a", { href: href({ session, id }), title: id }, text);
   const counts = [call.kept, call.dropped, call.changed, call.added];
   return el(
     "tr",
     {},
-    el(`td.depth-${Math.min(call.depth, 3)}`, {}, link(call.call, callName(call))),
+    el(`td.depth-${Math.min(call.depth, 3)}`, {}, link(call.call, `Call ${call.number}`)),
     el("td.soft", {}, streamName(call)),
     el(
       "td",
       {},
       badge(call.relation),
-      call.summary_by && [" by ", link(call.summary_by, short(call.summary_by))],
-      [" ", statusBadge(call.status)],
+      call.summary_by && [" ", link(call.summary_by, "by…")],
+      [" ", statusBadge(call.status), " "],
+      hits?.items.some((hit) => hit.first === call.call) && el("mark", {}, "first has it"),
+      hits?.items.some((hit) => hit.dropped_by === call.call) && el("mark", {}, "drops it"),
     ),
     el("td", {}, call.previous && badge(call.cache)),
     counts.map((value) => el("td.number", {}, value ? number(value) : "")),
-    el("td.number", {}, size(call.request_bytes)),
-    el("td.number", {}, number(call.input_tokens)),
+    [size(call.request_bytes), number(call.input_tokens), number(call.cached_tokens)].map((text) => el("td.number", {}, text)),
     el("td.soft.number", {}, call.started && time(call.started)),
   );
 }
 
-/** @param {string} session */
-export async function timelineView(session) {
-  /** @type {Timeline} */
-  const timeline = await load("timeline", { session });
-  const { summary, total, damage } = timeline;
-  const legend = REWRITES.filter((word) => timeline[word]).map((word) => el(`span.badge.${word}`, {}, `${number(timeline[word])} ${word}`));
-  const headings = ["Call", "Stream", "History", "Cache", ">Kept", ">Dropped", ">Changed", ">Added", ">Prompt", ">Tokens in", ">Started"];
-  const body = el("tbody");
+/** Each kind's count lists just those calls. @param {string} session @param {Session["counts"]} counts */
+function legend(session, counts) {
+  const { only, text } = state();
+  const kinds = Object.entries(KINDS).filter(([kind]) => counts[kind]);
+  const links = kinds.map(([kind, label]) => el(`a.badge.${kind}`, { href: href({ session, text, only: kind }) }, `${number(counts[kind])} ${label}`));
+  return [...links, only && el("a", { href: href({ session, text }) }, "Show all calls")];
+}
+
+/** @param {string} session @param {[Session, Calls, Hits | null]} data */
+function draw(session, [{ summary, counts, points, damage }, calls, hits]) {
+  const series = { session, points, total: summary.calls };
+  const headings = ["Call", "Stream", "History", "Cache", ">Kept", ">Dropped", ">Changed", ">Added", ">Prompt", ">Tokens in", ">Cached", ">Started"];
+  const heading = (/** @type {string} */ title, /** @type {import("./common.mjs").Child[]} */ keys) => el("div.bar", {}, el("b", {}, title), el("span.end"), keys);
   return [
-    el("h1", {}, session),
-    figures({ Calls: number(total), Wire: size(summary.wire), Landed: size(summary.landed), Saved: saved(summary) }),
+    figures({
+      Calls: number(summary.calls),
+      "Tokens in": number(summary.input_tokens),
+      Cached: number(summary.cached_tokens),
+      Wire: size(summary.wire),
+      Landed: size(summary.landed),
+      Saved: saved(summary),
+    }),
     summary.error !== null && el("div.card.notice.error", {}, el("b", {}, `Failed in ${summary.failed_run_name} (${summary.failed_run})`), el("pre", {}, summary.error)),
     ...damage.slice(0, 5).map((why) => el("p.card.notice.error", {}, why)),
-    total > 0
-      ? el("div.card", {}, el("div.bar", {}, el("b", {}, "Prompt size"), el("span.end"), legend), chart(session, timeline))
+    summary.calls > 0
+      ? el("div.card", {}, heading("Prompt size", legend(session, counts)), sizeChart(series, hits?.items ?? []))
       : el("p.card.soft", {}, "This session has no model calls. bodycut ls --all lists what it holds."),
-    total > 0 && table(headings, body),
-    paged(body, timeline, (from) => load("timeline", { session, from }), (call) => row(session, call)),
-    summary.traced && el("p.soft", {}, FRAMEWORK_VIEW),
+    summary.input_tokens !== null && el("div.card", {}, heading("Input tokens", [badge("cached"), badge("uncached")]), tokenChart(series)),
+    ...(hits ? hitList(hits) : []),
+    calls.total > 0 && table(headings, el("tbody", {}, calls.items.map((call) => row(session, call, hits)))),
+    calls.next !== null && more(STEP, calls.total - calls.items.length),
+  ];
+}
+
+/** @param {string} session */
+export async function timelineView(session) {
+  // One after the other, so that the server works the timeline out once.
+  /** @type {() => Promise<[Session, Calls, Hits | null]>} */
+  const get = async () => [await load("session", { session }), await loadItems("calls", { session, only: state().only }, rows(STEP)), await loadHits({ session })];
+  return [
+    el("div.bar", {}, el("h1", {}, plain(session)), el("span.end"), jump("Go to call", (id) => ({ session, id })), field("text", "Search this session")),
+    await live(get, (data) => draw(session, data)),
   ];
 }

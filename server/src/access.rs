@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::extract::Request;
 use axum::http::uri::Authority;
@@ -29,8 +29,10 @@ pub struct Access(Mode);
 /// Secrets are looked up by digest, so the time that a lookup takes says nothing about them.
 enum Mode {
     Open { token: String, anyone: Arc<Key> },
-    Keys(HashMap<Digest, Arc<Key>>),
+    Keys { path: PathBuf, per_second: Option<NonZeroU32>, keys: RwLock<Keys> },
 }
+
+type Keys = HashMap<Digest, Arc<Key>>;
 
 pub struct Tenant {
     pub name: String,
@@ -40,14 +42,15 @@ pub struct Tenant {
 
 pub struct Key {
     pub tenant: Arc<Tenant>,
+    may_read: bool,
     rate: Option<DefaultDirectRateLimiter>,
 }
 
 impl Key {
     /// A rate bound allows only a short burst, since a burst is what others feel.
-    fn new(tenant: Arc<Tenant>, per_second: Option<NonZeroU32>) -> Arc<Self> {
+    fn new(tenant: Arc<Tenant>, may_read: bool, per_second: Option<NonZeroU32>) -> Arc<Self> {
         let quota = per_second.map(|rate| governor::Quota::per_second(rate).allow_burst(BURST));
-        Arc::new(Self { tenant, rate: quota.map(RateLimiter::direct) })
+        Arc::new(Self { tenant, may_read, rate: quota.map(RateLimiter::direct) })
     }
 
     /// Counts a write against the rate bound.
@@ -63,42 +66,63 @@ fn tenant(name: &str) -> Arc<Tenant> {
     Arc::new(Tenant { name: name.into(), quota: Quota::default(), backlog: Backlog::default() })
 }
 
+/// A tenant that `old` has keeps its place in every queue.
+fn read_keys(path: &Path, per_second: Option<NonZeroU32>, old: &Keys) -> io::Result<Keys> {
+    let text = io::read_to_string(bodycut_calls::log::text(std::fs::File::open(path)?)?)?;
+    let mut keys = Keys::new();
+    let mut tenants: HashMap<_, _> =
+        old.values().map(|key| (&*key.tenant.name, key.tenant.clone())).collect();
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let fault = |why| Err(io::Error::other(format!("line {number} {why}")));
+        let (secret, name, may_read) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "write-only"] => return fault("has no tenant's name before write-only"),
+            [secret, name] => (secret, name, true),
+            [secret, name, "write-only"] => (secret, name, false),
+            _ => return fault("is not a key, a space and a tenant's name, and perhaps write-only"),
+        };
+        if line.starts_with(['{', '"']) {
+            return fault("looks like JSON; write a key, a space and a tenant's name");
+        }
+        let tenant = tenants.entry(name).or_insert_with(|| tenant(name)).clone();
+        if keys
+            .insert(Digest::of(secret.as_bytes()), Key::new(tenant, may_read, per_second))
+            .is_some()
+        {
+            return fault("repeats an earlier key");
+        }
+    }
+    if keys.is_empty() {
+        return Err(io::Error::other("it has no keys"));
+    }
+    Ok(keys)
+}
+
 impl Access {
     /// For loopback: anyone writes for this tenant, and a new [`token`](Self::token) reads.
     pub fn open(tenant_name: &str) -> io::Result<Self> {
         let mut secret = [0; 24];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
-        let anyone = Key::new(tenant(tenant_name), None);
+        let anyone = Key::new(tenant(tenant_name), true, None);
         Ok(Self(Mode::Open { token: hex::encode(secret), anyone }))
     }
 
-    /// Reads a key and its tenant's name from each line. Each key may write `per_second` times.
-    /// Errors name lines and never quote them.
+    /// Reads a key, its tenant's name and perhaps `write-only` from each line. Each key may write
+    /// `per_second` times. Errors name lines and never quote them.
     pub fn from_keys_file(path: &Path, per_second: Option<NonZeroU32>) -> io::Result<Self> {
-        let text = io::read_to_string(bodycut_calls::log::text(std::fs::File::open(path)?)?)?;
-        let mut keys = HashMap::new();
-        let mut tenants = HashMap::new();
-        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-            if line.is_empty() || line.starts_with('#') {
-                continue;
-            }
-            let fault = |why| Err(io::Error::other(format!("line {number} {why}")));
-            let [secret, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-                return fault("is not a key, a space and a tenant's name");
-            };
-            if line.starts_with(['{', '"']) {
-                return fault("looks like JSON; write a key, a space and a tenant's name");
-            }
-            let key =
-                Key::new(tenants.entry(name).or_insert_with(|| tenant(name)).clone(), per_second);
-            if keys.insert(Digest::of(secret.as_bytes()), key).is_some() {
-                return fault("repeats an earlier key");
-            }
-        }
-        if keys.is_empty() {
-            return Err(io::Error::other("it has no keys"));
-        }
-        Ok(Self(Mode::Keys(keys)))
+        let keys = read_keys(path, per_second, &Keys::new())?.into();
+        Ok(Self(Mode::Keys { path: path.into(), per_second, keys }))
+    }
+
+    /// Reads the keys file again, if there is one. After an error, the keys are as they were.
+    pub fn reload(&self) -> io::Result<()> {
+        let Mode::Keys { path, per_second, keys } = &self.0 else { return Ok(()) };
+        let old = keys.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let new = read_keys(path, *per_second, &old)?;
+        *keys.write().unwrap_or_else(PoisonError::into_inner) = new;
+        Ok(())
     }
 
     /// What reading takes where there are no keys.
@@ -110,7 +134,10 @@ impl Access {
     pub(crate) fn key<'a>(&self, mut secrets: impl Iterator<Item = &'a [u8]>) -> Option<Arc<Key>> {
         match &self.0 {
             Mode::Open { anyone, .. } => Some(anyone.clone()),
-            Mode::Keys(keys) => secrets.find_map(|secret| keys.get(&Digest::of(secret)).cloned()),
+            Mode::Keys { keys, .. } => {
+                let keys = keys.read().unwrap_or_else(PoisonError::into_inner);
+                secrets.find_map(|secret| keys.get(&Digest::of(secret)).cloned())
+            }
         }
     }
 
@@ -137,7 +164,11 @@ impl Access {
                 ));
             }
         }
-        self.writer(headers).map(|key| key.tenant.name.clone())
+        let key = self.writer(headers)?;
+        if !key.may_read {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "this key may only write"));
+        }
+        Ok(key.tenant.name.clone())
     }
 }
 
@@ -159,7 +190,7 @@ pub async fn guard(server: Shared, request: Request, next: Next) -> Response {
             Ok(()) => next.run(request).await,
             Err(why) => Refusal::new(StatusCode::FORBIDDEN, why).into_response(),
         };
-    let policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    let policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, policy),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -171,6 +202,16 @@ pub async fn guard(server: Shared, request: Request, next: Next) -> Response {
     response
 }
 
+/// A page elsewhere can point a public name of its own at this machine, but not use one of these.
+fn is_private(host: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().to_ascii_lowercase();
+    !name.contains('.')
+        || name.ends_with(".localhost")
+        || name.ends_with(".internal")
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+}
+
 pub fn check_origin(
     access: &Access,
     method: &Method,
@@ -178,28 +219,18 @@ pub fn check_origin(
     headers: &HeaderMap,
 ) -> Result<(), &'static str> {
     let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or("?"));
-    // A page elsewhere can point a name of its own at this machine, but not use one of these.
-    let is_local = |host: &str| {
-        let name = host
-            .parse::<Authority>()
-            .map(|authority| authority.host().to_ascii_lowercase())
-            .unwrap_or_default();
-        name == "localhost"
-            || name
-                .trim_matches(['[', ']'])
-                .parse::<IpAddr>()
-                .is_ok_and(|address| address.is_loopback())
-    };
-    if access.token().is_some() && !text("host").is_none_or(is_local) {
-        return Err("without --keys, the server answers only to localhost and loopback addresses");
+    if access.token().is_some() && !text("host").is_none_or(is_private) {
+        return Err("without --keys, the server answers only to addresses and local names");
     }
     // Browsers name the origin of every write, and our page makes none.
     let is_read = matches!(*method, Method::GET | Method::HEAD);
     let is_own =
         |origin: &str| is_read && origin.split_once("://").map(|(_, host)| host) == text("host");
+    // Behind another server, the page's origin is that one's, and its own files are no secret.
+    let is_page_file = is_read && uri.path().starts_with("/page/");
     let is_link_to_page =
         is_read && uri.path() == "/" && text("sec-fetch-mode") == Some("navigate");
-    if !text("origin").is_none_or(is_own)
+    if !text("origin").is_none_or(is_own) && !is_page_file
         || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) && !is_link_to_page
     {
         return Err("other web pages may not use this server");

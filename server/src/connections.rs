@@ -27,6 +27,13 @@ const PROXY_PAUSE: Duration = Duration::from_secs(900);
 /// How long requests in progress get to finish once the server is stopping.
 const DRAIN_TIME: Duration = Duration::from_secs(20);
 
+/// A path as far as it can hold neither a key nor a session's name.
+fn loggable(path: &str) -> &str {
+    let marks = ["/key/", "/proxy/", "/bodies/"].into_iter();
+    &path
+        [..marks.filter_map(|mark| Some(path.find(mark)? + mark.len())).min().unwrap_or(path.len())]
+}
+
 pub async fn serve(listener: TcpListener, state: Arc<State>, app: Router) {
     let mut is_stopping = state.is_stopping.subscribe();
     let pause = if state.links.is_empty() { DOWNLOAD_PAUSE } else { PROXY_PAUSE };
@@ -55,10 +62,13 @@ pub async fn serve(listener: TcpListener, state: Arc<State>, app: Router) {
             let (state, mut app) = shared.clone();
             // The router's layers would add headers to what the proxy passes on.
             async move {
-                match proxy::is_for_proxy(request.uri().path()) {
-                    true => Ok(proxy::forward(state, request).await),
+                let (method, uri) = (request.method().clone(), request.uri().clone());
+                let Ok(response) = match proxy::is_for_proxy(uri.path()) {
+                    true => Ok(proxy::forward(state.clone(), request).await),
                     false => app.call(request).await,
-                }
+                };
+                state.refusals.note(&method, loggable(uri.path()), &response);
+                Ok::<_, std::convert::Infallible>(response)
             }
         });
         let connection = http.serve_connection(TokioIo::new(Box::pin(stream)), service);

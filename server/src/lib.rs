@@ -16,20 +16,23 @@
 //! It logs through `tracing`.
 
 mod access;
+mod api;
 mod connections;
 mod health;
 mod intake;
+mod metrics;
 mod otlp;
 mod permits;
 mod proxy;
 mod reading;
 mod refusal;
-mod views;
+mod retention;
 mod writing;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::{get, patch, post};
@@ -54,6 +57,8 @@ pub struct Settings {
     pub keeps_content: bool,
     /// The providers that it forwards to.
     pub upstreams: Vec<Upstream>,
+    /// How long an idle session is kept, if not for ever.
+    pub keep: Option<Duration>,
     /// Whether [`Recorded::sessions`] is wanted.
     pub lists_sessions: bool,
 }
@@ -67,6 +72,7 @@ impl Settings {
             store_path,
             keeps_content: true,
             upstreams: Vec::new(),
+            keep: None,
             lists_sessions: false,
         }
     }
@@ -90,6 +96,7 @@ pub struct Server {
     runtime: Runtime,
     state: Arc<State>,
     accepting: JoinHandle<()>,
+    retention: Option<retention::Retention>,
 }
 
 struct State {
@@ -100,6 +107,7 @@ struct State {
     memory: permits::Pool,
     readers: reading::Readers,
     health: Arc<health::Health>,
+    refusals: metrics::Refusals,
     is_stopping: watch::Sender<bool>,
 }
 
@@ -118,6 +126,11 @@ impl Server {
             .cloned()
             .map(proxy::Link::new)
             .collect::<io::Result<Vec<_>>>()?;
+        let mut retention = None;
+        if let Some(keep) = settings.keep {
+            let store = store.connect().map_err(io::Error::other)?;
+            retention = Some(retention::Retention::start(store, keep));
+        }
         if !links.is_empty() {
             store.set_memory_budget(PROXY_BUDGET);
         }
@@ -131,6 +144,7 @@ impl Server {
             memory: Default::default(),
             readers: Default::default(),
             health: Default::default(),
+            refusals: Default::default(),
             is_stopping: watch::Sender::new(false),
         });
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
@@ -138,17 +152,25 @@ impl Server {
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let accepting =
             runtime.spawn(connections::serve(listener, state.clone(), routes(state.clone())));
-        Ok(Self { runtime, state, accepting })
+        Ok(Self { runtime, state, accepting, retention })
+    }
+
+    /// Who may use it.
+    pub fn access(&self) -> &Access {
+        &self.state.settings.access
     }
 
     /// Lets the requests in progress finish, and writes all that was taken.
     pub fn stop(self) -> Recorded {
-        let Self { runtime, state, accepting } = self;
+        let Self { runtime, state, accepting, retention } = self;
         state.is_stopping.send_replace(true);
         runtime.block_on(accepting).ok();
         let tally = state.tally.clone();
         // Calls that are still open are queued as their tasks go, and the recorder then ends.
         drop(runtime);
+        if let Some(retention) = retention {
+            retention.stop();
+        }
         drop(state);
         tally.totals()
     }
@@ -158,6 +180,7 @@ fn routes(state: Arc<State>) -> Router {
     let api = Router::new()
         .route("/info", get(writing::info))
         .route("/health", get(health::report))
+        .route("/metrics", get(metrics::report))
         .route("/runs", post(writing::post_run))
         .route("/runs/multipart", post(writing::multipart))
         .route("/runs/batch", post(writing::batch))
@@ -173,7 +196,7 @@ fn routes(state: Arc<State>) -> Router {
         .merge(api)
         .merge(reading::page_routes())
         .fallback(writing::unknown)
-        .method_not_allowed_fallback(writing::unknown)
+        .method_not_allowed_fallback(writing::wrong_method)
         .layer(axum::middleware::from_fn_with_state(state.clone(), access::guard))
         .with_state(state)
 }

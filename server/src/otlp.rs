@@ -75,11 +75,11 @@ async fn answer(server: Shared, signal: Signal, headers: &HeaderMap, body: Body)
                 status = StatusCode::SERVICE_UNAVAILABLE;
             }
             let json = json!({"message": why});
-            let mut response = reply(status, Status { message: why }.encode_to_vec(), json);
+            let mut response = reply(status, Status { message: why.clone() }.encode_to_vec(), json);
             if retry_after.is_some() {
                 response.headers_mut().insert(header::RETRY_AFTER, 1.into());
             }
-            response
+            crate::refusal::mark(response, &why)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The endpoints that read: a body's bytes, and the page with the data behind it.
+//! The endpoints that read: a body's bytes, the [API](crate::api), and the page.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,9 +16,9 @@ use include_dir::{Dir, include_dir};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::api::{self, Params, Timeline};
 use crate::connections::DOWNLOAD_PAUSE;
 use crate::refusal::Refusal;
-use crate::views::{self, Params, Timeline};
 use crate::writing::body_address;
 use crate::{Shared, State};
 
@@ -108,16 +108,16 @@ async fn read(
     axum::extract::State(server): Shared,
     headers: &HeaderMap,
     uri: &Uri,
-    work: impl Fn(&Reader) -> Result<Vec<u8>, Error> + Send + 'static,
+    work: impl Fn(&Reader) -> Result<Vec<u8>, Refusal> + Send + 'static,
 ) -> Result<Bytes, Refusal> {
     let tenant = server.settings.access.reader(headers, uri)?;
     let turn = server.readers.turns(&tenant).views.acquire_owned().await;
     let turn = turn.expect("it is never closed");
     let outcome = tokio::task::spawn_blocking(move || {
         let bytes = work(&Reader::open(server, tenant)?)?;
-        Ok::<_, Error>(Bytes::from_owner(Unsent(bytes, turn)))
+        Ok::<_, Refusal>(Bytes::from_owner(Unsent(bytes, turn)))
     });
-    Ok(outcome.await.map_err(|_| failure())??)
+    outcome.await.map_err(|_| failure())?
 }
 
 fn failure() -> Refusal {
@@ -206,14 +206,14 @@ pub fn page_routes() -> Router<Arc<State>> {
         async |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
             bytes(server, &uri, &headers, params.session(), params.id()).await
         };
-    Router::new()
+    let mut router = Router::new();
+    for (name, make) in api::ENDPOINTS {
+        router = router.route(&format!("/read/{name}"), view(make));
+    }
+    router
         .route("/", get(async || page_file("index.html")))
         .route("/page/{name}", get(async |Path(name): Path<String>| page_file(&name)))
-        .route("/view/sessions", view(views::sessions))
-        .route("/view/timeline", view(views::timeline))
-        .route("/view/call", view(views::call))
-        .route("/view/diff", view(views::diff))
-        .route("/view/bytes", get(download))
+        .route("/read/bytes", get(download))
 }
 
 fn page_file(name: &str) -> Result<Response, StatusCode> {
@@ -227,12 +227,12 @@ fn page_file(name: &str) -> Result<Response, StatusCode> {
     Ok(([(header::CONTENT_TYPE, media_type)], file.contents()).into_response())
 }
 
-fn view(
-    make: fn(&Reader, &Params) -> Result<serde_json::Value, Error>,
-) -> MethodRouter<Arc<State>> {
-    get(async move |server: Shared, uri: Uri, headers: HeaderMap, Query(params): Query<Params>| {
+fn view(make: api::Endpoint) -> MethodRouter<Arc<State>> {
+    get(async move |server: Shared, uri: Uri, headers: HeaderMap| {
+        let params = Query::try_from_uri(&uri).map_err(|fault| fault.body_text());
         let json = read(server, &headers, &uri, move |reader| {
-            make(reader, &params).map(|view| view.to_string().into())
+            make(reader, params.as_ref().map_err(Refusal::bad_request)?)
+                .map(|view| view.to_string().into())
         })
         .await;
         json.map(|json| ([(header::CONTENT_TYPE, "application/json")], json))

@@ -12,7 +12,25 @@ pub struct Refusal {
     pub retry_after: Option<u32>,
 }
 
+/// Marks a response as a refusal of ours, with its cause.
+#[derive(Clone)]
+pub struct Why(pub String);
+
+/// Makes `response` known as a refusal, to the log and to its client.
+pub fn mark(mut response: Response, why: &str) -> Response {
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::from_static(r#"Bearer realm="bodycut""#);
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    response.extensions_mut().insert(Why(why.into()));
+    response
+}
+
 impl Refusal {
+    pub fn bad_request(why: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, why)
+    }
+
     pub fn new(status: StatusCode, why: impl ToString) -> Self {
         Self { status, why: why.to_string(), retry_after: None }
     }
@@ -59,6 +77,6 @@ impl IntoResponse for Refusal {
         response.headers_mut().extend(
             self.retry_after.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))),
         );
-        response
+        mark(response, &self.why)
     }
 }

@@ -1,7 +1,5 @@
 //! The endpoints that write: LangSmith's, and one for a plain body.
 
-use std::sync::Once;
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
@@ -70,17 +68,17 @@ pub async fn update_feedback(
     ingest(server, Route::FeedbackUpdate(id), &headers, body).await
 }
 
-/// A client with a wrong endpoint drops its traces quietly, so the first such write is logged.
-pub async fn unknown(method: Method, uri: Uri) -> Refusal {
-    static FIRST: Once = Once::new();
-    let why = format!(
-        "{method} {} is not served; LANGSMITH_ENDPOINT takes no path, and bodies take GET and PUT",
-        uri.path()
-    );
-    if method != Method::GET {
-        FIRST.call_once(|| tracing::warn!("{why}"));
-    }
-    Refusal::new(StatusCode::NOT_FOUND, why)
+pub async fn unknown(uri: Uri) -> Refusal {
+    const LANGSMITH_ENDS: [&str; 5] =
+        ["/info", "/runs", "/runs/batch", "/runs/multipart", "/feedback"];
+    let is_langsmith = LANGSMITH_ENDS.iter().any(|end| uri.path().ends_with(end));
+    let advice = if is_langsmith { "; LANGSMITH_ENDPOINT takes no path" } else { "" };
+    Refusal::new(StatusCode::NOT_FOUND, format_args!("nothing is served at this path{advice}"))
+}
+
+/// The router adds `Allow`.
+pub async fn wrong_method(method: Method) -> Refusal {
+    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))
 }
 
 async fn ingest(server: Shared, route: Route, headers: &HeaderMap, body: Body) -> Answer {

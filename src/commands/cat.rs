@@ -5,12 +5,15 @@ use std::io::{self, IoSlice, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bodycut_calls::names::escape;
 use bodycut_calls::{Calls, Content, find_part, for_each_body};
 use bodycut_reference::Cutter;
 use bodycut_store::{BodyError, Error, Session};
+use serde_json::json;
 
-use super::{Global, chosen_sessions, open_session, report_damage};
+use super::filter::Filters;
+use super::{Global, open_session, report_damage};
 use crate::output::{self, parse_name};
 use bodycut_calls::sd::SdSession;
 
@@ -26,12 +29,14 @@ pub struct Cat {
 
 impl Cat {
     pub fn run(self, global: &Global) -> Result<bool> {
-        let mut printer = Printer::new(self.id.is_none())?;
+        let mut printer = Printer::new(self.id.is_none(), global.json)?;
         if let Some(session) = global.sd_session()? {
             self.print_sd(session, &mut printer)?;
         } else {
             let store = global.store(false)?;
-            for name in chosen_sessions(&store, self.session.as_ref(), &mut printer.is_whole)? {
+            let named = self.session.as_slice();
+            for name in Filters::default().choose(&store, named, &mut printer.is_whole)? {
+                printer.session = escape(&name);
                 if let Some(session) = open_session(&store, &name, &mut printer.is_whole)? {
                     self.print_stored(session, &mut printer)?;
                 }
@@ -43,18 +48,20 @@ impl Cat {
 
     fn print_sd(&self, mut session: SdSession, printer: &mut Printer) -> Result<()> {
         session.check_name(self.session.as_deref())?;
+        printer.session = escape(&session.listed().info.name);
         let mut bytes = Vec::new();
         for id in self.id.clone().map_or_else(|| session.ids(), |id| vec![id]) {
             let rebuilt = session.cutter.rebuild(&id, &mut bytes);
-            printer.print(rebuilt.map(|()| vec![&*bytes]).map_err(Error::Body))?;
+            printer.print(&id, rebuilt.map(|()| vec![&*bytes]).map_err(Error::Body))?;
         }
         Ok(())
     }
 
     fn print_stored(&self, mut session: Session, printer: &mut Printer) -> Result<()> {
         let Some(id) = &self.id else {
-            let damage =
-                for_each_body(session, |session, body| printer.print(session.pieces(body)))?;
+            let damage = for_each_body(session, |session, body| {
+                printer.print(&body.id, session.pieces(body))
+            })?;
             printer.is_whole &= report_damage(&damage);
             return Ok(());
         };
@@ -66,7 +73,7 @@ impl Cat {
                         if let Content::Body(body) = &content {
                             output::say(format_args!("{} is {}", escape(id), escape(&body.id)));
                         }
-                        printer.print_content(calls.session(), content)
+                        printer.print_content(calls.session(), id, content)
                     }
                     Err(ambiguous @ bodycut_calls::Error::Ambiguous(_)) => Err(ambiguous.into()),
                     Err(_) => anyhow::bail!(
@@ -74,7 +81,7 @@ impl Cat {
                     ),
                 }
             }
-            content => printer.print_content(&mut session, content?),
+            content => printer.print_content(&mut session, id, content?),
         }
     }
 }
@@ -83,12 +90,15 @@ struct Printer {
     out: io::BufWriter<File>,
     is_terminal: bool,
     ends_lines: bool,
+    is_json: bool,
+    /// The name of the session that is being printed.
+    session: String,
     /// No body has been left out.
     is_whole: bool,
 }
 
 impl Printer {
-    fn new(ends_lines: bool) -> io::Result<Self> {
+    fn new(ends_lines: bool, is_json: bool) -> io::Result<Self> {
         // `Stdout` itself would search every body for line feeds.
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let is_terminal = out.is_terminal();
@@ -96,19 +106,21 @@ impl Printer {
             out: io::BufWriter::with_capacity(64 << 10, out),
             is_terminal,
             ends_lines,
+            is_json,
+            session: String::new(),
             is_whole: true,
         })
     }
 
-    fn print_content(&mut self, session: &mut Session, content: Content) -> Result<()> {
+    fn print_content(&mut self, session: &mut Session, id: &str, content: Content) -> Result<()> {
         match content {
-            Content::Body(body) => self.print(session.pieces(&body)),
-            Content::Bytes(bytes) => self.print(Ok(vec![&bytes])),
+            Content::Body(body) => self.print(&body.id, session.pieces(&body)),
+            Content::Bytes(bytes) => self.print(id, Ok(vec![&bytes])),
         }
     }
 
     /// Prints a body from its pieces. One that cannot be read is reported, and costs no other.
-    fn print(&mut self, body: Result<Vec<&[u8]>, Error>) -> Result<()> {
+    fn print(&mut self, id: &str, body: Result<Vec<&[u8]>, Error>) -> Result<()> {
         let mut pieces = match body {
             Err(Error::Body(error)) => {
                 output::say(error);
@@ -117,7 +129,14 @@ impl Printer {
             }
             other => other?,
         };
-        if self.ends_lines {
+        if self.is_json {
+            let mut line = json!({"session": self.session, "id": escape(id)});
+            match String::from_utf8(pieces.concat()) {
+                Ok(text) => line["text"] = text.into(),
+                Err(error) => line["base64"] = BASE64_STANDARD.encode(error.as_bytes()).into(),
+            }
+            return Ok(output::json_line(&mut self.out, &line)?);
+        } else if self.ends_lines {
             pieces.push(b"\n");
         }
         if self.is_terminal {

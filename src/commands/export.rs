@@ -1,52 +1,80 @@
 //! `bodycut export`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bodycut_calls::Calls;
-use bodycut_calls::names::escape;
+use bodycut_calls::names::{escape, unescape};
 use bodycut_calls::sd::{self, Exported, is_sd};
 use serde_json::json;
 
-use super::Global;
-use crate::output::{self, count, parse_name, size};
+use super::filter::Filters;
+use super::{Global, open_session, report_damage};
+use crate::output::{self, count, size};
 
 #[derive(clap::Args)]
 pub struct Export {
-    /// The session to write
-    #[arg(value_parser = parse_name)]
-    session: String,
-    /// The file. One that holds other bodies is never replaced
-    #[arg(value_name = "OUT.sd")]
-    out: PathBuf,
+    /// With --jsonl any sessions, or none for all. Otherwise SESSION OUT.sd
+    #[arg(value_name = "SESSION", required_unless_present = "jsonl")]
+    words: Vec<String>,
+    /// Print a line for each call, with its messages in OpenAI's chat shape
+    #[arg(long)]
+    jsonl: bool,
+    /// Only the last call of each stretch of history
+    #[arg(long, requires = "jsonl")]
+    last: bool,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 impl Export {
     pub fn run(self, global: &Global) -> Result<bool> {
-        ensure!(
-            is_sd(&self.out),
-            "{:?} must end in .sd, which is how other commands know it",
-            self.out
-        );
-        let store = global.store(false)?;
-        let calls = Calls::open(store.session(&self.session)?)?;
-        let bar = output::progress_bar(None);
-        let Exported { bodies, landed } =
-            sd::export(calls, &self.out, &mut |len| bar.inc(len as u64))?;
-        drop(bar);
+        match &self.words[..] {
+            _ if self.jsonl => self.print_lines(global),
+            [session, out] if self.filters.is_empty() => {
+                write_sd(global, &unescape(session), out.as_ref())
+            }
+            _ => {
+                let why =
+                    "export takes SESSION OUT.sd, or else --jsonl with any sessions and filters\n";
+                clap::Error::raw(clap::error::ErrorKind::WrongNumberOfValues, why).exit()
+            }
+        }
+    }
 
-        let name = escape(&self.session);
+    fn print_lines(&self, global: &Global) -> Result<bool> {
+        let store = global.store(false)?;
+        let named: Vec<_> = self.words.iter().map(|word| unescape(word)).collect();
+        let mut is_well = true;
         let mut out = output::stdout();
-        if global.json {
-            output::json_line(
-                &mut out,
-                &json!({"session": name, "bodies": bodies, "landed": landed}),
-            )?;
-        } else {
-            writeln!(out, "{name}: {} in {}", count(bodies, "body"), size(landed))?;
+        for name in self.filters.choose(&store, &named, &mut is_well)? {
+            let Some(session) = open_session(&store, &name, &mut is_well)? else { continue };
+            let mut calls = Calls::open(session)?;
+            calls
+                .for_each_line(self.last, |line| anyhow::Ok(output::json_line(&mut out, line)?))?;
+            is_well &= report_damage(calls.damage());
         }
         out.flush()?;
-        Ok(true)
+        Ok(is_well)
     }
+}
+
+fn write_sd(global: &Global, session: &str, path: &Path) -> Result<bool> {
+    ensure!(is_sd(path), "{path:?} must end in .sd, which is how other commands know it");
+    let store = global.store(false)?;
+    let calls = Calls::open(store.session(session)?)?;
+    let bar = output::progress_bar(None);
+    let Exported { bodies, landed } = sd::export(calls, path, &mut |len| bar.inc(len as u64))?;
+    drop(bar);
+
+    let name = escape(session);
+    let mut out = output::stdout();
+    if global.json {
+        output::json_line(&mut out, &json!({"session": name, "bodies": bodies, "landed": landed}))?;
+    } else {
+        writeln!(out, "{name}: {} in {}", count(bodies, "body"), size(landed))?;
+    }
+    out.flush()?;
+    Ok(true)
 }

@@ -9,7 +9,8 @@ use bodycut_prompt::Cache;
 use bodycut_prompt::history::Relation;
 use serde::Serialize;
 
-use super::{Global, chosen_sessions, open_session, report_damage, say_no_calls};
+use super::filter::Filters;
+use super::{Global, open_session, report_damage, say_no_calls};
 use crate::output::{self, parse_name};
 use crate::table::Table;
 
@@ -22,6 +23,8 @@ pub struct History {
     /// Without it, every session in turn
     #[arg(value_parser = parse_name)]
     session: Option<String>,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 #[derive(Serialize)]
@@ -35,35 +38,37 @@ impl History {
     pub fn run(self, global: &Global) -> Result<bool> {
         let store = global.store(false)?;
         let mut is_well = true;
-        let mut has_traces = false;
-        for name in chosen_sessions(&store, self.session.as_ref(), &mut is_well)? {
+        let mut needs_notice = false;
+        for name in self.filters.choose(&store, self.session.as_slice(), &mut is_well)? {
             let Some(session) = open_session(&store, &name, &mut is_well)? else { continue };
             let mut calls = Calls::open(session)?;
             if calls.is_empty() && (self.session.is_some() || calls.is_log()) {
                 say_no_calls(&calls);
             }
-            self.print(&mut calls, global.json)?;
+            needs_notice |= self.print(&mut calls, global.json)?;
             is_well &= report_damage(calls.damage());
-            has_traces |= calls.is_traced() && !calls.is_empty();
         }
-        if has_traces && !global.json {
+        if needs_notice && !global.json {
             output::say(View::FRAMEWORK_NOTICE);
         }
         Ok(is_well)
     }
 
-    fn print(&self, calls: &mut Calls, json: bool) -> Result<()> {
+    /// Returns whether it said of a traced call that the cache holds, which the wire might belie.
+    fn print(&self, calls: &mut Calls, json: bool) -> Result<bool> {
         let session = escape(&calls.info().name);
         let outcome = calls.outcome()?;
         if self.session.is_none() && !json && (!calls.is_empty() || outcome.failure().is_some()) {
             writeln!(std::io::stdout(), "\n{session}")?;
         }
         let mut table = Table::new(json, &HEADINGS);
+        let mut needs_notice = false;
         let mut timeline = calls.timeline();
         while let rows = timeline.next_part()?
             && !rows.is_empty()
         {
             for (index, row) in rows.iter().enumerate() {
+                needs_notice |= row.call.view == View::Framework && row.cache == Cache::Holds;
                 table.row(&Line { session: &session, row }, || cells(row, rows[..index].last()))?;
             }
         }
@@ -78,7 +83,7 @@ impl History {
                 writeln!(std::io::stdout(), "{}", output::harmless(&line))?;
             }
         }
-        Ok(())
+        Ok(needs_notice)
     }
 }
 

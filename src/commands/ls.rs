@@ -1,14 +1,15 @@
 //! `bodycut ls`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bodycut_calls::names::escape;
 use bodycut_calls::sd::SdSession;
-use bodycut_calls::{Call, Calls, Listed, View, for_each_part, time};
+use bodycut_calls::{Call, Calls, Filter, Listed, Order, for_each_part, time};
 use bodycut_store::Session;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Global, report_damage, say_no_calls};
+use super::filter::Filters;
+use super::{Global, one_of, report_damage, say_no_calls};
 use crate::output::{self, number, parse_name, size};
 use crate::table::Table;
 
@@ -20,17 +21,27 @@ pub struct Ls {
     /// List every body and every part of a run, by the id that `cat` takes
     #[arg(long, requires = "session")]
     all: bool,
+    /// List first the latest sessions, the largest, or those with the most uncached tokens
+    #[arg(long, value_name = "BY", value_parser = one_of::<Order>(), conflicts_with = "session")]
+    sort: Option<Order>,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 impl Ls {
     pub fn run(self, global: &Global) -> Result<bool> {
-        match (global.sd_session()?, &self.session) {
+        let sd_session = global.sd_session()?;
+        ensure!(
+            self.filters.is_empty() || self.session.is_none() && sd_session.is_none(),
+            "filters choose among a store's sessions; for those whose names start alike, use --prefix"
+        );
+        match (sd_session, &self.session) {
             (Some(session), None) => print_sessions(&[(None, session.listed())], global.json)?,
             (Some(session), name) => {
                 session.check_name(name.as_deref())?;
                 list_sd_bodies(&session, global.json)?;
             }
-            (None, None) => return list_sessions(global),
+            (None, None) => return list_sessions(global, &self.filters.filter(), self.sort),
             (None, Some(name)) => {
                 let store = global.store(false)?;
                 let mut calls = Calls::open(store.session(name)?)?;
@@ -48,7 +59,7 @@ impl Ls {
     }
 }
 
-fn list_sessions(global: &Global) -> Result<bool> {
+fn list_sessions(global: &Global, filter: &Filter, order: Option<Order>) -> Result<bool> {
     let mut store = global.whole_store(false)?;
     let tenants = match &global.tenant {
         Some(tenant) => vec![tenant.clone()],
@@ -62,7 +73,15 @@ fn list_sessions(global: &Global) -> Result<bool> {
             output::say(damage);
             is_well = false;
         })?;
-        sessions.extend(listed.into_iter().map(|session| (Some(&**tenant), session)));
+        sessions.extend(
+            listed
+                .into_iter()
+                .filter(|session| filter.takes(session))
+                .map(|session| (Some(&**tenant), session)),
+        );
+    }
+    if let Some(order) = order {
+        sessions.sort_by(|(_, a), (_, b)| order.key(a).cmp(&order.key(b)));
     }
     print_sessions(&sessions, global.json)?;
     Ok(is_well)
@@ -76,8 +95,19 @@ struct SessionLine<'a> {
 }
 
 fn print_sessions(sessions: &[(Option<&str>, Listed)], json: bool) -> Result<()> {
-    let headings =
-        ["TENANT", "SESSION", ">CALLS", ">WIRE", ">LANDED", ">LANDED-%", "UPDATED", "STATUS"];
+    let headings = [
+        "TENANT",
+        "SESSION",
+        ">CALLS",
+        ">TOKENS IN",
+        ">CACHED",
+        ">OUT",
+        ">WIRE",
+        ">LANDED",
+        ">LANDED-%",
+        "ACTIVE",
+        "STATUS",
+    ];
     let has_one_tenant = sessions.iter().all(|(tenant, _)| *tenant == sessions[0].0);
     let hidden = usize::from(has_one_tenant);
     let mut table = Table::new(json, &headings[hidden..]);
@@ -92,10 +122,13 @@ fn print_sessions(sessions: &[(Option<&str>, Listed)], json: bool) -> Result<()>
                 escape(tenant.unwrap_or_default()),
                 escape(&info.name),
                 overview.calls.to_string(),
+                number(overview.usage.input_tokens),
+                number(overview.usage.cached_tokens),
+                number(overview.usage.output_tokens),
                 size(info.wire),
                 size(info.landed),
                 output::percent(session.landed_pct()),
-                time::from_seconds(info.updated),
+                time::from_seconds(session.last_active()),
                 status,
             ];
             cells.into_iter().skip(hidden).collect()
@@ -173,9 +206,6 @@ fn list_calls(calls: &mut Calls, json: bool) -> Result<()> {
     table.flush()?;
     if calls.is_empty() {
         say_no_calls(calls);
-    } else if calls.is_traced() && !json {
-        let advice = "`cat SESSION CALL:request` prints one, and --all lists the rest";
-        output::say(format_args!("{}; {advice}", View::FRAMEWORK_NOTICE));
     }
     Ok(())
 }

@@ -6,6 +6,8 @@ mod copy;
 mod cut;
 mod diff;
 mod export;
+mod filter;
+mod grep;
 mod history;
 mod ls;
 mod run;
@@ -17,7 +19,7 @@ mod verify;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use bodycut_store::{Session, SessionInfo, Store};
+use bodycut_store::{Session, Store};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
@@ -64,6 +66,8 @@ enum Command {
     Cat(cat::Cat),
     /// List the sessions, or one session's calls
     Ls(ls::Ls),
+    /// Find text, and the calls that first saw it and that dropped it
+    Grep(grep::Grep),
     /// Rebuild and check everything, and name what is damaged
     Verify,
     /// Delete sessions for good
@@ -72,7 +76,7 @@ enum Command {
     Compact,
     /// Copy sessions into another store: a backup, a merge or a move
     Copy(copy::Copy),
-    /// Write a session as a SkyWalking .sd file
+    /// Write calls as JSON Lines, or a session as a SkyWalking .sd file
     Export(export::Export),
     /// Run a program, and record its model calls
     Run(run::Run),
@@ -95,6 +99,7 @@ impl Cli {
             Command::Cut(command) => command.run(global),
             Command::Cat(command) => command.run(global),
             Command::Ls(command) => command.run(global),
+            Command::Grep(command) => command.run(global),
             Command::Verify => verify::run(global),
             Command::Rm(command) => command.run(global),
             Command::Compact => upkeep::compact(global),
@@ -170,26 +175,6 @@ fn open_store(path: &Path, may_create: bool) -> Result<Store> {
         store.set_tenant(bodycut_store::DEFAULT_TENANT);
     }
     Ok(store)
-}
-
-/// The tenant's sessions. Damage that may hide some is reported, and clears `is_well`.
-fn list_sessions(store: &Store, is_well: &mut bool) -> Result<Vec<SessionInfo>> {
-    Ok(store.readable_sessions(|damage| {
-        output::say(damage);
-        *is_well = false;
-    })?)
-}
-
-/// The session that was named, or else all of the tenant's.
-fn chosen_sessions(
-    store: &Store,
-    name: Option<&String>,
-    is_well: &mut bool,
-) -> Result<Vec<String>> {
-    Ok(match name {
-        Some(name) => vec![name.clone()],
-        None => list_sessions(store, is_well)?.into_iter().map(|session| session.name).collect(),
-    })
 }
 
 /// Opens a session. If damage keeps it from opening, that is reported and clears `is_well`.

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use bodycut_calls::Calls;
 use bodycut_calls::names::escape;
 use bodycut_server::{Access, Recorded, Server, Settings, Upstream};
@@ -42,6 +42,10 @@ pub struct Run {
 impl Run {
     /// It ends this process as the program ended.
     pub fn run(self, global: &Global) -> Result<bool> {
+        ensure!(
+            !global.json,
+            "run has no --json, since stdout is the program's; use `ls --json` after it"
+        );
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);

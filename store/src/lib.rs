@@ -35,7 +35,7 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use format::check_decoders;
 pub use read::{BodyInfo, BodyKey, Damage, Session, SessionInfo, Verified};
-pub use recorder::{Capture, Counts, Recorder, RecorderOptions};
+pub use recorder::{Activity, Capture, Counts, Recorder, RecorderOptions};
 pub use write::{Appended, Batch, Note, Put, Taken, Target};
 
 use backend::Backend;
@@ -109,9 +109,10 @@ impl Store {
         }
     }
 
-    /// The same store, on a connection of its own.
-    fn connect(&self) -> Result<Self> {
+    /// The same store and tenant, on a connection of its own, for another thread.
+    pub fn connect(&self) -> Result<Self> {
         let mut other = Self::with_backend(self.db.backend.connect()?);
+        other.set_tenant(&self.tenant);
         other.clock = self.clock.clone();
         other.set_memory_budget(self.cache.budget / 4);
         Ok(other)

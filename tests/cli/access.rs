@@ -5,13 +5,16 @@ use crate::rig::server::{Request, Served};
 
 const KEYS: &str =
     "\u{feff}# two tenants\r\nkey-north-1 north\r\n\r\nkey-north-2\tnorth\r\nkey-south south\r\n";
-const READS: [&str; 6] = [
+const READS: [&str; 9] = [
     "/bodies/s/1?",
-    "/view/sessions?",
-    "/view/timeline?session=s",
-    "/view/call?session=s&id=1",
-    "/view/diff?session=s&id=1",
-    "/view/bytes?session=s&id=1",
+    "/read/sessions?",
+    "/read/calls?session=s",
+    "/read/call?session=s&id=1",
+    "/read/session?session=s",
+    "/read/messages?session=s&id=1",
+    "/read/search?session=s&pattern=a",
+    "/read/diff?session=s&id=1",
+    "/read/bytes?session=s&id=1",
 ];
 
 fn put() -> Request {
@@ -106,7 +109,7 @@ fn a_tenant_sees_only_itself_and_keys_are_never_written_down() {
 fn another_web_page_can_neither_read_nor_write() {
     let shell = Shell::new();
     let server = shell.serve("");
-    let read = || get(&format!("/view/sessions?token={}", server.token));
+    let read = || get(&format!("/read/sessions?token={}", server.token));
     for request in [
         Request::new("POST /runs", r#"{"id":"r"}"#)
             .with("origin", "https://elsewhere.example")

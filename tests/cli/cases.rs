@@ -92,10 +92,13 @@ fn the_page_shows_what_was_sent_and_what_came_back() {
     shell.ok("cut @corpus/cases/display");
     let server = shell.serve("");
     let view = |session: &str, id: u32| {
-        let line = format!("GET /view/call?session={session}&id={id}&token={}", server.token);
-        let reply = server.client().send(&Request::new(&line, "")).unwrap();
-        assert_eq!(reply.status, 200);
-        String::from_utf8(reply.body).unwrap()
+        let read = |name: &str| {
+            let line = format!("GET /read/{name}?session={session}&id={id}&token={}", server.token);
+            let reply = server.client().send(&Request::new(&line, "")).unwrap();
+            assert_eq!(reply.status, 200);
+            String::from_utf8(reply.body).unwrap()
+        };
+        read("call") + &read("messages")
     };
     for (session, id, text) in [
         ("nasty", 9, r#""cache_control": "no-store""#),

@@ -1,5 +1,6 @@
 //! One message as a model reads it.
 
+mod media;
 mod members;
 mod read;
 
@@ -10,6 +11,7 @@ use serde::Serialize;
 use crate::Json;
 use crate::json::KeyOrder;
 
+pub use media::Media;
 pub(crate) use members::Members;
 
 /// A message in any provider's shape.

@@ -15,6 +15,7 @@ pub use kind::BodyKind;
 pub use outline::Outline;
 pub(crate) use outline::{Held, MODEL_KEYS};
 pub use parser::Parser;
+pub(crate) use parser::{LISTS, SYSTEM_FIELDS};
 pub(crate) use registry::{MessageId, Role};
 pub use settings::{Setting, Settings};
 
@@ -78,7 +79,7 @@ impl<'a> Prompt<'a> {
 
     /// Whether the provider holds history that comes before these messages.
     pub fn is_partial(&self) -> bool {
-        self.outline.held.is_some()
+        self.outline.is_partial()
     }
 
     /// Where a message is in the request, such as `messages[3]` or `system`.

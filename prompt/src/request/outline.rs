@@ -94,6 +94,11 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// Whether the provider holds history that comes before its messages.
+    pub fn is_partial(&self) -> bool {
+        self.held.is_some()
+    }
+
     /// The model that the request names, or else its log line. Empty if neither does.
     pub fn model(&self) -> &str {
         &self.model

@@ -47,6 +47,11 @@ pub struct Response {
     has_ended: Option<bool>,
 }
 
+/// The response that a stream stands for, as JSON. `None` if `body` is no stream.
+pub(crate) fn assembled(body: &[u8]) -> Option<Vec<u8>> {
+    stream::assemble(body).map(|response| response.body)
+}
+
 impl Response {
     /// Reads a response's body.
     pub fn new(body: Vec<u8>) -> Self {

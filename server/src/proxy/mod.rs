@@ -195,5 +195,5 @@ fn failure(path: &str, status: StatusCode, why: &str) -> Response<Body> {
         let kind = if is_ours { "server_error" } else { "invalid_request_error" };
         json!({"error": {"message": message, "type": kind, "param": null, "code": null}})
     };
-    (status, Json(body)).into_response()
+    crate::refusal::mark((status, Json(body)).into_response(), why)
 }

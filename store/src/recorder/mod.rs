@@ -53,6 +53,23 @@ pub struct Counts {
     pub last_error: Option<Error>,
 }
 
+/// What a recorder's writer has done, and what waits for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// How many new bodies it has committed.
+    pub bodies: u64,
+    /// Their bytes.
+    pub wire: u64,
+    /// Those of their bytes that were no repeats, before compression.
+    pub new: u64,
+    /// How many commits it has made.
+    pub commits: u64,
+    /// The time that those took.
+    pub commit_time: std::time::Duration,
+    /// How many bodies and jobs wait.
+    pub queued: u64,
+}
+
 /// Records bodies from any thread without making it wait for the disk.
 ///
 /// ```
@@ -156,6 +173,11 @@ impl Recorder {
             flushed.recv().ok();
         }
         self.counts()
+    }
+
+    /// What its writer has done so far.
+    pub fn activity(&self) -> Activity {
+        self.queue.activity()
     }
 
     /// The counts so far.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bodycut_reference::Bytes;
 
-use super::Counts;
+use super::{Activity, Counts};
 use crate::{Batch, Error, Result};
 
 /// How long bodies that nobody waits for may gather before they are written.
@@ -61,6 +61,7 @@ struct State {
     spares: Vec<Vec<u8>>,
     spare_bytes: usize,
     counts: Counts,
+    activity: Activity,
     /// The writer sleeps with no time set for its next group.
     is_asleep: bool,
     /// Someone is waiting for a queued item.
@@ -79,6 +80,21 @@ impl Queue {
 
     pub fn with_counts<T>(&self, work: impl FnOnce(&mut Counts) -> T) -> T {
         work(&mut self.lock().counts)
+    }
+
+    pub fn activity(&self) -> Activity {
+        let state = self.lock();
+        let queued = state.tenants.iter().map(|(_, items)| items.len() as u64).sum();
+        Activity { queued, ..state.activity }
+    }
+
+    pub fn count_commit(&self, [bodies, wire, new]: [u64; 3], time: Duration) {
+        let activity = &mut self.lock().activity;
+        activity.bodies += bodies;
+        activity.wire += wire;
+        activity.new += new;
+        activity.commits += 1;
+        activity.commit_time += time;
     }
 
     pub fn push(&self, tenant: &str, size: usize, item: Item) -> Result<()> {

@@ -48,10 +48,14 @@ fn write_group(store: &mut Store, queue: &Queue, time: Duration) -> Option<Durat
                 }
                 next = (!batch.is_due(time)).then(|| queue.pop(&mut tenant)).flatten();
             }
-            Ok(Instant::now())
+            Ok((batch.landed(), Instant::now()))
         })
     });
-    let commit = catch_unwind(write).unwrap_or(Err(Error::Panicked)).map(|since| since.elapsed());
+    let commit = catch_unwind(write).unwrap_or(Err(Error::Panicked)).map(|(landed, since)| {
+        let time = since.elapsed();
+        queue.count_commit(landed, time);
+        time
+    });
     if let Some(never_started) = next {
         catch_unwind(AssertUnwindSafe(|| group.take(never_started, None, queue))).ok();
     }

@@ -30,6 +30,12 @@ impl Store {
         }
     }
 
+    /// [`remove`](Self::remove) for many at once. Returns the names of those that were there.
+    pub fn remove_all(&mut self, names: &[String]) -> Result<Vec<String>> {
+        let addresses: Vec<_> = names.iter().map(|name| Address::new(&self.tenant, name)).collect();
+        self.remove_where(&addresses, |_| true)
+    }
+
     /// Frees the name of a session whose header is beyond mending. Nothing says any more which
     /// bytes are its own, so they cannot be erased, and the error says so.
     fn remove_headless(&mut self, address: &Address, damage: Error) -> Result<()> {

@@ -75,6 +75,9 @@ pub struct Batch<'a> {
     should_seal: bool,
     started: Instant,
     new_bytes: usize,
+    /// How many bodies it has landed, and their lengths.
+    bodies: u64,
+    wire: u64,
 }
 
 impl Drop for Batch<'_> {
@@ -87,7 +90,16 @@ impl<'a> Batch<'a> {
     pub(crate) fn begin(store: &'a mut Store) -> Result<Self> {
         let tenant = store.tenant.clone();
         let started = Instant::now();
-        let mut batch = Self { store, tenant, now: 0, should_seal: false, started, new_bytes: 0 };
+        let mut batch = Self {
+            store,
+            tenant,
+            now: 0,
+            should_seal: false,
+            started,
+            new_bytes: 0,
+            bodies: 0,
+            wire: 0,
+        };
         batch.take_turn()?;
         batch.now = (batch.store.clock)() / 1000;
         Ok(batch)
@@ -259,6 +271,11 @@ impl<'a> Batch<'a> {
         self.new_bytes > MAX_NEW_BYTES || self.started.elapsed() > time
     }
 
+    /// How many bodies it has landed, their bytes, and those that were no repeats.
+    pub(crate) fn landed(&self) -> [u64; 3] {
+        [self.bodies, self.wire, self.new_bytes as u64]
+    }
+
     /// Says that nothing more is coming for these sessions, so that this commit merges their blocks.
     pub fn seal(&mut self) {
         self.should_seal = true;
@@ -287,6 +304,8 @@ impl<'a> Batch<'a> {
         };
         let (pool, new_len) = writer.land(db, &record, body.bytes, limit)?;
         self.new_bytes += new_len;
+        self.bodies += 1;
+        self.wire += body.bytes.len() as u64;
         Ok(pool)
     }
 
