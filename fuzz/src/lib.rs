@@ -1,6 +1,6 @@
 //! What each fuzz target checks. `tests/fuzz_seeds.rs` replays the seed corpus through this file.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bodycut_calls::Calls;
 use bodycut_calls::langsmith::Run;
@@ -8,7 +8,9 @@ use bodycut_calls::langsmith::wire::{self, Arrival, Route};
 use bodycut_calls::otlp::{Encoding, Export, Signal};
 use bodycut_fast::pack::{Pack, Packer};
 use bodycut_fast::provider_body::Fast;
+use bodycut_prompt::chat;
 use bodycut_prompt::history::Counts;
+use bodycut_prompt::search::{Pattern, Searcher, Syntax};
 use bodycut_prompt::{BodyKind, Cache, Context, Detail, Diff, Parser, Prompt, Response, Text};
 use bodycut_reference::pack::{Plain, Record, checksum, content_hash, varint};
 use bodycut_reference::provider_body::Reference;
@@ -159,6 +161,10 @@ pub fn request_decoder(data: &[u8]) {
         }
     }
     let prompts: Vec<_> = prompts.iter().flatten().collect();
+    for prompt in &prompts {
+        chat::messages(prompt);
+        prompt.settings().tools.iter().for_each(|tool| drop(chat::tool(tool)));
+    }
     for (before, after) in prompts.iter().zip(prompts.iter().skip(1)) {
         let diff = Diff::new(before, after, Detail::Brief);
         let Counts { kept, dropped, changed, added } = diff.counts();
@@ -169,14 +175,20 @@ pub fn request_decoder(data: &[u8]) {
     }
 }
 
-/// Any bytes read as a response, and so does any front of them.
+/// Any bytes read as a response, and so does any front of them. They can be searched too.
 pub fn stream_reader(data: &[u8]) {
     let front = &data[..content_hash(data) as usize % (data.len() + 1)];
     for bytes in [data, front] {
         let response = Response::new(bytes.into());
         assert!(!response.is_cut_short() || response.error().is_some());
         read_response(&response);
+        chat::answers(&response);
     }
+    // Whatever it is taken for, a word at its end is found.
+    static WORD: LazyLock<Pattern> =
+        LazyLock::new(|| Pattern::new("zq9", Syntax::default()).unwrap());
+    let marked = [data, b" zq9"].concat();
+    assert!(!Searcher::new(&WORD).search(Text::whole(&marked), 0..marked.len(), "").is_empty());
 }
 
 /// Any export is refused, or lands and can be read. Sending it again adds no call.

@@ -16,7 +16,8 @@ const main = part("main");
 /** The presses of Previous and Next that wait for a view to load, while there is one. @type {string[] | null} */
 let steps = null;
 let latest = 0;
-let loads = 0;
+/** What the reader waits for. Anything asked for before it no longer matters. @type {Promise<unknown> | null} */
+let awaited = null;
 
 /** @param {string | null} secret */
 function unlock(secret) {
@@ -53,11 +54,14 @@ async function showTenant() {
 
 /** Runs `work` with a sign of loading. @template T @param {() => Promise<T>} work */
 async function busy(work) {
-  main.ariaBusy = String(++loads > 0);
+  const working = work();
+  awaited = working;
+  main.ariaBusy = "true";
   try {
-    return await work();
+    return await working;
   } finally {
-    main.ariaBusy = String(--loads > 0);
+    if (awaited === working) awaited = null;
+    main.ariaBusy = String(awaited !== null);
   }
 }
 
@@ -115,11 +119,11 @@ async function update() {
 /** A view that is slow to make is asked for less often. */
 async function poll() {
   const start = performance.now();
-  if (!document.hidden && loads === 0) await update();
+  if (!document.hidden && !awaited) await update();
   setTimeout(poll, Math.max(POLL, 20 * (performance.now() - start)));
 }
 
-const saveScroll = () => loads === 0 && history.replaceState({ scroll: scrollY }, "");
+const saveScroll = () => !awaited && history.replaceState({ scroll: scrollY }, "");
 
 main.addEventListener("click", (event) => {
   saveScroll();

@@ -12,7 +12,7 @@ import { hitList, loadHits } from "./search.mjs";
 /** @typedef {{total: number, items: Row[], next: number | null}} Calls */
 
 const STEP = 200;
-const KINDS = { trimmed: "trimmed", summarised: "summarised", edited: "edited", breaks: "cache breaks", error: "failed" };
+const KINDS = { trimmed: "trimmed", summarised: "summarised", edited: "edited", breaks: "with a cache break", error: "failed" };
 
 /** @param {string} session @param {Row} call @param {Hits | null} hits */
 function row(session, call, hits) {
@@ -66,7 +66,7 @@ function draw(session, [{ summary, counts, points, damage }, calls, hits]) {
     summary.calls > 0
       ? el("div.card", {}, heading("Prompt size", legend(session, counts)), sizeChart(series, hits?.items ?? []))
       : el("p.card.soft", {}, "This session has no model calls. bodycut ls --all lists what it holds."),
-    summary.input_tokens !== null && el("div.card", {}, heading("Input tokens", [badge("cached"), badge("uncached")]), tokenChart(series)),
+    summary.input_tokens !== null && el("div.card", {}, heading("Input tokens", ["cached", "uncached", "unknown"].map(badge)), tokenChart(series)),
     ...(hits ? hitList(hits) : []),
     calls.total > 0 && table(headings, el("tbody", {}, calls.items.map((call) => row(session, call, hits)))),
     calls.next !== null && more(STEP, calls.total - calls.items.length),

@@ -206,7 +206,8 @@ pub fn column(objects: &[Value], key: &str) -> Vec<Value> {
 pub fn shared(folder: &str) -> Option<PathBuf> {
     let root = std::env::var_os("BODYCUT_SHARED");
     if root.is_none() {
-        writeln!(std::io::stderr(), "skipped {folder}, since BODYCUT_SHARED is not set").unwrap();
+        // The test runner would swallow `eprintln!`.
+        writeln!(std::io::stderr(), "skipped {folder}, since BODYCUT_SHARED is not set").ok();
     }
     Some(Path::new(&root?).join(folder))
 }

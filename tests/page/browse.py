@@ -4,85 +4,21 @@
 Usage: browse.py BODYCUT_BINARY [SCREENSHOT_FOLDER]
 """
 
-import base64
-import http.client
 import json
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-import zstandard
+import habits
 from playwright.sync_api import Page, expect, sync_playwright
+from rig import BIG, MARKUP, SESSIONS, fill, find, serving
 
-ROOT = Path(__file__).parents[2]
-MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
-BIG = "12345678901234567890"
-SESSIONS = 150
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@contextmanager
-def serving(bodycut: list[str], *options: str) -> Iterator[str]:
-    """Yields the address of the page, with its token if there is one."""
-    command = [*bodycut, "serve", "--listen", "127.0.0.1:0", *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
-        try:
-            assert server.stderr
-            yield next(line.split()[-1] for line in server.stderr if "read it at" in line)
-        finally:
-            server.terminate()
-
-
-def fill(bodycut: list[str]) -> None:
-    def cut(session: str, log: bytes) -> None:
-        command = [*bodycut, "cut", "-", "--session", session]
-        subprocess.run(command, input=log, check=True, stdout=subprocess.DEVNULL)
-
-    with serving(bodycut) as url:
-        connection = http.client.HTTPConnection(url.split("/")[2])
-
-        def send(method: str, path: str, body: bytes, headers: dict[str, str]) -> None:
-            connection.request(method, path, body, headers)
-            response = connection.getresponse()
-            assert response.status < 300, response.read()
-            response.read()
-
-        for number in range(SESSIONS):
-            send("PUT", f"/bodies/filler-{number}/1", b"{}", {})
-        for capture in sorted((ROOT / "corpus/captures").glob("*.zst")):
-            with zstandard.open(capture, "rt", encoding="utf-8", newline="\n") as lines:
-                for sent in map(json.loads, lines):
-                    body = sent.get("body", "").encode() + base64.b64decode(
-                        sent.get("body_b64", "")
-                    )
-                    send(sent["method"], sent["path"], body, sent["headers"])
-
-    for strategy in ("trim", "summarise"):
-        habits = "tools,responses,clearing,subagents"
-        options = f"sim --window 32K --strategy {strategy} --shape anthropic --with {habits}"
-        cut(f"agent-{strategy}", subprocess.check_output([*bodycut, *options.split()]))
-    call = {"function": {"name": MARKUP, "arguments": f'{{"n":{BIG}}}'}}
-    messages = [{"role": "user", "content": MARKUP + "." * 5000 + "the end"}]
-    turns = [messages, [*messages, {"role": MARKUP, "tool_calls": [call]}]]
-    cut(
-        MARKUP,
-        "".join(json.dumps({"seed": int(BIG), "messages": m}) + "\n" for m in turns).encode(),
-    )
-
-
-def find(page: Page, url: str, name: str) -> None:
-    page.goto(url)
-    page.get_by_label("Find a session").fill(name)
-    expect(page.locator("tbody tr")).to_have_count(1)
-    page.locator("tbody a").click()
-    expect(page.locator("svg.chart")).to_be_visible()
 
 
 def sessions_are_listed_a_page_at_a_time(page: Page, url: str, bodycut: list[str]) -> None:
@@ -90,7 +26,7 @@ def sessions_are_listed_a_page_at_a_time(page: Page, url: str, bodycut: list[str
     expect(page.locator("tbody tr")).to_have_count(100)
     assert "token" not in page.url
     page.get_by_role("button", name="Show more").click()
-    expect(page.locator("tbody tr")).to_have_count(SESSIONS + 9)
+    expect(page.locator("tbody tr")).to_have_count(SESSIONS + 11)
 
 
 def the_chart_marks_rewrites(page: Page, url: str, bodycut: list[str]) -> None:
@@ -105,7 +41,8 @@ def the_chart_marks_rewrites(page: Page, url: str, bodycut: list[str]) -> None:
 def nested_agents_are_under_their_tool(page: Page, url: str, bodycut: list[str]) -> None:
     find(page, url, "nested-agent")
     expect(page.locator("td.depth-1")).to_have_count(4)
-    expect(page.locator("main")).to_contain_text("framework’s view")
+    page.get_by_role("link", name="Call 2", exact=True).click()
+    expect(page.locator("main")).to_contain_text("framework’s")
 
 
 def a_call_has_its_messages_and_exact_bytes(page: Page, url: str, bodycut: list[str]) -> None:
@@ -148,12 +85,18 @@ def it_asks_for_a_token_or_key(page: Page, url: str, bodycut: list[str]) -> None
     keys = Path(bodycut[-1]).with_name("keys")
     keys.write_text("key-1 default\nkey-2 other\n")
     with serving(bodycut, "--keys", str(keys)) as locked:
-        for key, text in [("key-2", "Nothing has landed"), ("key-1", "agent-trim")]:
-            page.evaluate("sessionStorage.clear()")
-            page.goto(locked)
-            page.get_by_label("Token or key").fill(key)
+        page.goto(locked)
+        page.get_by_label("Token or key").fill("wrong")
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_contain_text("was refused")
+        for key, tenant, text in [("key-2", "other", "Nothing has"), ("key-1", "default", "Saved")]:
+            expect(page.get_by_label("Token or key")).to_be_focused()
+            page.keyboard.type(key)
             page.keyboard.press("Enter")
             expect(page.locator("main")).to_contain_text(text)
+            expect(page.locator("header")).to_contain_text(tenant)
+            page.get_by_role("button", name="Lock").click()
+        expect(page.locator("h1")).to_have_text("Locked")
 
 
 def another_origin_cannot_write(page: Page, url: str, bodycut: list[str]) -> None:
@@ -179,6 +122,7 @@ CHECKS = [
     stored_text_stays_text,
     it_asks_for_a_token_or_key,
     another_origin_cannot_write,
+    *habits.CHECKS,
 ]
 
 
@@ -189,12 +133,13 @@ def main(binary: str, screenshots: str | None = None) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         with serving(bodycut) as url:
             for check in CHECKS:
-                page = browser.new_page(viewport={"width": 1180, "height": 820})
+                page = browser.new_context(viewport={"width": 1180, "height": 820}).new_page()
                 check(page, url, bodycut)
                 assert not page.page_errors(), page.page_errors()
                 assert all("http://127.0.0.1:" in sent.url for sent in page.requests())
                 if screenshots:
                     page.screenshot(path=Path(screenshots, f"{check.__name__}.png"))
+                page.context.close()
                 print("ok", check.__name__)
     print(f"{len(CHECKS)} passed, 0 failed")
 

@@ -13,6 +13,9 @@ const MAX_ESCAPINGS: usize = 4;
 /// The matches in any bytes. `decoded` is room to work in.
 pub fn search(pattern: &Pattern, bytes: &[u8], decoded: &mut Vec<u8>) -> Vec<Snippet> {
     let mut snippets = Vec::new();
+    if pattern.rules_out(bytes) {
+        return snippets;
+    }
     // A stream's events have some members that its response lacks, so they are searched second.
     for assembles in [true, false] {
         decoded.clear();

@@ -25,7 +25,11 @@ pub struct Syntax {
 
 /// A regular expression. A match lies within one line.
 #[derive(Clone, Debug)]
-pub struct Pattern(RegexMatcher);
+pub struct Pattern {
+    matcher: RegexMatcher,
+    /// For plain text, what any JSON that holds it must have as it is written.
+    sign: Option<RegexMatcher>,
+}
 
 /// A match within the text around it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +50,15 @@ impl Pattern {
             .multi_line(true)
             .line_terminator(Some(b'\n'))
             .build(pattern);
-        built.map(Self).map_err(|error| error.to_string())
+        Ok(Self { matcher: built.map_err(|error| error.to_string())?, sign: sign(pattern, syntax) })
+    }
+
+    /// Whether a value cannot match, so that decoding it can be spared.
+    pub(super) fn rules_out(&self, value: &[u8]) -> bool {
+        // An array, or objects on several lines, may be the pieces of a stream.
+        matches!(value.first(), Some(b'{' | b'"'))
+            && self.sign.as_ref().is_some_and(|sign| sign.is_match(value) == Ok(false))
+            && memchr::memchr(b'\n', value).is_none()
     }
 
     /// Adds a snippet for each match that the one before does not show. Returns how many matched.
@@ -60,9 +72,20 @@ impl Pattern {
             }
             true
         };
-        self.0.find_iter(text, visit).ok();
+        self.matcher.find_iter(text, visit).ok();
         count
     }
+}
+
+/// Plain text's longest word is there as it stands, unless a letter is escaped or a stream splits it.
+/// The last two escapes are of the characters that are `k` and `s` in another case.
+fn sign(pattern: &str, syntax: Syntax) -> Option<RegexMatcher> {
+    const OTHER_WAYS: &str = "u00[2-7]|data:|event:|u212[aA]|u017[fF]";
+    let is_plain = syntax.is_literal || !pattern.contains(|c| r"\.+*?()|[]{}^$".contains(c));
+    let words = pattern.split(|c: char| !c.is_ascii_alphanumeric());
+    let word = words.max_by_key(|word| word.len()).filter(|word| is_plain && word.len() > 1)?;
+    let flags = if syntax.ignores_case { "i" } else { "" };
+    RegexMatcher::new(&format!("(?{flags}:{word})|{OTHER_WAYS}")).ok()
 }
 
 /// Returns where in `text` it ends.
