@@ -19,7 +19,7 @@ const LIVE: usize = 8;
 const REST: Duration = Duration::from_secs(16);
 
 /// Text that is nowhere, in few sessions, and in most.
-const LITERALS: [&str; 3] = ["zq-not-there", "AttributeError", "import"];
+const LITERALS: [&str; 3] = ["zq-not-there", "denied", "import"];
 
 pub fn measure(plan: &Plan) -> Vec<Value> {
     teams(plan).map(|(name, bench)| run(plan, &name, &bench)).collect()

@@ -11,7 +11,7 @@ use crate::names::escape;
 use crate::{Call, Calls, Result, Side};
 
 /// A timeline comes in parts of this many calls, which bounds its memory.
-pub const PART_CALLS: usize = 32_768;
+pub const PART_CALLS: usize = 16_384;
 
 /// One call, and how it came from an earlier one. Ids are [escaped](escape).
 #[derive(Clone, Debug, Serialize)]

@@ -82,6 +82,10 @@ impl Queue {
         work(&mut self.lock().counts)
     }
 
+    pub fn is_short(&self) -> bool {
+        self.lock().bytes < MAX_LINGERING
+    }
+
     pub fn activity(&self) -> Activity {
         let state = self.lock();
         let queued = state.tenants.iter().map(|(_, items)| items.len() as u64).sum();

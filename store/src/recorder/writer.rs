@@ -42,8 +42,9 @@ fn write_group(store: &mut Store, queue: &Queue, time: Duration) -> Option<Durat
                 batch.set_tenant(&tenant);
                 group.take(item, Some(batch), queue)?;
                 let time = if is_awaited { time } else { time.max(UNAWAITED_TIME) };
-                if !is_awaited {
-                    // A call that wakes on this core would wait out the whole time slice.
+                // A call that wakes on this core would wait out the whole time slice. On a busy
+                // machine giving way is slow, so it stops once the writer is behind.
+                if !is_awaited && !group.jobs.is_empty() && queue.is_short() {
                     std::thread::yield_now();
                 }
                 next = (!batch.is_due(time)).then(|| queue.pop(&mut tenant)).flatten();
