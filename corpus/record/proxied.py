@@ -46,7 +46,9 @@ def check_history(bodycut: list[str]) -> Iterator[Check]:
     }
     expected = ("scripted-1", "ok", providers.INPUT_TOKENS, providers.OUTPUT_TOKENS)
     yield "has its model, status and tokens", facts == {expected}
-    yield "leaves no key", KEY.encode() not in subprocess.check_output([*bodycut, "cat", "--all"])
+    answers = [line["response"]["content"] for line in json_lines(*bodycut, "export", "--jsonl")]
+    yield "has both answers", answers == [providers.ANSWER] * 2
+    yield "leaves no key", subprocess.run([*bodycut, "grep", "-F", KEY]).returncode == 1
 
 
 def check_proxied(bodycut: list[str], client: str, folder: Path) -> Iterator[Check]:
