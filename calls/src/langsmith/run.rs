@@ -218,5 +218,6 @@ fn microseconds(time: Json) -> Option<i64> {
         Ok(milliseconds) => jiff::Timestamp::from_microsecond((milliseconds * 1e3) as i64),
         Err(_) => text.parse().or_else(|_| format!("{text}Z").parse()),
     };
-    timestamp.ok().map(jiff::Timestamp::as_microsecond)
+    // No call was made before 1970, and such a time could not be written back.
+    timestamp.ok().map(jiff::Timestamp::as_microsecond).filter(|&micros| micros >= 0)
 }
