@@ -29,6 +29,11 @@ pub fn say(message: impl Display) {
     writeln!(io::stderr(), "bodycut: {}", harmless(&message.to_string())).ok();
 }
 
+/// Whether the reader of stdout has left, which is no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// Makes what the libraries log come out as messages.
 pub fn log_to_stderr() {
     /// It gets each event in one write.

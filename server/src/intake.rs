@@ -123,10 +123,9 @@ impl<'a> Intake<'a> {
             {
                 None => break,
                 Some(Err(error)) => {
-                    return Err(Refusal::new(
-                        StatusCode::BAD_REQUEST,
-                        format_args!("the upload broke off: {error}"),
-                    ));
+                    return Err(Refusal::bad_request(format_args!(
+                        "the upload broke off: {error}"
+                    )));
                 }
                 Some(Ok(frame)) => {
                     let data = frame.into_data().unwrap_or_default();

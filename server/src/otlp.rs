@@ -100,10 +100,10 @@ async fn take(
         )
     };
     let encoding = encoding.ok_or_else(unsupported)?;
-    let body = body.map_err(|body| Refusal::new(StatusCode::BAD_REQUEST, body.why))?;
+    let body = body.map_err(|body| Refusal::bad_request(body.why))?;
     let mut export = intake.compute(|| Export::decode(signal, encoding, body)).map_err(
         |refused| match refused {
-            Refused::Malformed(_) => Refusal::new(StatusCode::BAD_REQUEST, refused),
+            Refused::Malformed(_) => Refusal::bad_request(refused),
             Refused::TooLarge => Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, refused),
         },
     )?;

@@ -110,10 +110,9 @@ async fn ingest(server: Shared, route: Route, headers: &HeaderMap, body: Body) -
     intake.commit(move |batch| prepared.land(batch)).await?;
     match fault {
         None => Ok((StatusCode::ACCEPTED, Json(json!({})))),
-        Some(why) => Err(Refusal::new(
-            StatusCode::BAD_REQUEST,
-            format_args!("{why}; it is kept raw in the session @unplaced"),
-        )),
+        Some(why) => Err(Refusal::bad_request(format_args!(
+            "{why}; it is kept raw in the session @unplaced"
+        ))),
     }
 }
 
@@ -131,7 +130,7 @@ pub fn body_address(uri: &Uri) -> Result<(String, String), Refusal> {
 pub async fn put_body(server: Shared, uri: Uri, headers: HeaderMap, body: Body) -> Answer {
     let (intake, body) = Intake::receive(&server, &headers, body, Limits::usual(&headers)).await?;
     let (session, id) = body_address(&uri)?;
-    let mut bytes = body.map_err(|body| Refusal::new(StatusCode::BAD_REQUEST, body.why))?;
+    let mut bytes = body.map_err(|body| Refusal::bad_request(body.why))?;
     if !server.settings.keeps_content {
         bytes = bodycut_calls::stand_in(&bytes).into();
     }

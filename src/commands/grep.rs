@@ -1,6 +1,6 @@
 //! `bodycut grep`.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, anyhow};
@@ -53,13 +53,7 @@ impl Grep {
         match self.search(global) {
             Ok((has_match, true)) => return Ok(has_match),
             Ok((_, false)) => {}
-            Err(error)
-                if error.downcast_ref().is_some_and(|error: &std::io::Error| {
-                    error.kind() == ErrorKind::BrokenPipe
-                }) =>
-            {
-                return Ok(true);
-            }
+            Err(error) if output::is_closed_pipe(&error) => return Ok(true),
             Err(error) => output::say(format_args!("{error:#}")),
         }
         std::process::exit(2)

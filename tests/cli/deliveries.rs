@@ -7,7 +7,7 @@ use bodycut_sim::{Rng, Settings};
 use bodycut_store::{Error, Store};
 use serde_json::{Value, json};
 
-use crate::harness::Shell;
+use crate::harness::{Shell, call_body};
 use crate::rig::server::Request;
 use crate::rig::traffic::{self, MULTIPART_TYPE, Transport};
 
@@ -83,14 +83,7 @@ fn no_schedule_of_deliveries_changes_the_outcome() {
         assert_eq!(lines.len(), calls.len());
         let store = open(&stormy);
         for (line, call) in lines.iter().zip(&calls) {
-            let body = |side| {
-                store
-                    .get(
-                        line["session"].as_str().unwrap(),
-                        &format!("{}:{side}", line["call"].as_str().unwrap()),
-                    )
-                    .unwrap()
-            };
+            let body = |side| call_body(&store, line, side);
             assert!(body("request") == call.body && Some(body("response")) == call.response);
             // A threadless trace's tool run is in the session of the trace that started it.
             assert!(

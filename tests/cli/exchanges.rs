@@ -9,7 +9,7 @@ use bodycut_prompt::Parser;
 use bodycut_sim::{Habit, Rng, Settings, Shape, Strategy, Window};
 use serde_json::{Value, json};
 
-use crate::harness::{Shell, column, shared};
+use crate::harness::{Shell, call_body, column, shared};
 use crate::rig::captures::{json, sorted};
 use crate::rig::server::{Request, Served, read_body, read_head};
 use crate::rig::upstream::{self, begin_stream, respond, send_piece};
@@ -162,14 +162,7 @@ fn streams_split_at_any_byte_and_broken_anywhere_are_kept_as_they_passed() {
         assert_eq!(numbered(column(&lines, "session")), numbered(conversations));
         let store = bodycut_store::Store::open(proxy.shell.path("bodycut.db")).unwrap();
         for (line, (_, request, response, is_broken)) in lines.iter().zip(expected) {
-            let body = |side| {
-                store
-                    .get(
-                        line["session"].as_str().unwrap(),
-                        &format!("{}:{side}", line["call"].as_str().unwrap()),
-                    )
-                    .unwrap()
-            };
+            let body = |side| call_body(&store, line, side);
             assert!(body("request") == request && body("response") == response);
             assert_eq!(line["status"] == "error", is_broken);
             assert!(is_broken || line["output_tokens"].is_u64(), "{line}");

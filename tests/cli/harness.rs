@@ -197,6 +197,12 @@ pub fn rounds(rounds: usize) -> Settings {
     Settings { max_rounds: Some(rounds), ..Settings::new(Window(32_000), Strategy::Trim) }
 }
 
+/// The request or the response of the call that a line of `history --json` is about.
+pub fn call_body(store: &bodycut_store::Store, line: &Value, side: &str) -> Vec<u8> {
+    let id = format!("{}:{side}", line["call"].as_str().unwrap());
+    store.get(line["session"].as_str().unwrap(), &id).unwrap()
+}
+
 /// One member of each object.
 pub fn column(objects: &[Value], key: &str) -> Vec<Value> {
     objects.iter().map(|object| object[key].clone()).collect()

@@ -90,7 +90,7 @@ pub fn call(reader: &Reader, params: &Params) -> Answer {
     };
     let settings = prompt.as_ref().map(|prompt| prompt.settings());
     Ok(json!({
-        "row": row, "next": next.map(|next| escape(&next.call.id)), "calls": calls.len(),
+        "row": row, "next": next.map(|next| escape(&next.call.id)),
         "messages": prompt.as_ref().map_or(0, |prompt| prompt.len()),
         "response": response, "request": request, "raw": raw,
         "is_partial": prompt.as_ref().is_some_and(|prompt| prompt.is_partial()),
