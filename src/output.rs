@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-use bodycut_calls::names::{is_unsafe, unescape};
+use bodycut_calls::names::{escape, is_unsafe, unescape};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// `text` with escapes for all that a terminal would obey, line feeds and tabs aside.
 pub fn harmless(text: &str) -> Cow<'_, str> {
@@ -26,7 +28,22 @@ pub fn parse_name(word: &str) -> Result<String, &'static str> {
 
 /// Writes a message to stderr. If that is closed, there is nobody to tell.
 pub fn say(message: impl Display) {
-    writeln!(io::stderr(), "bodycut: {}", harmless(&message.to_string())).ok();
+    writeln!(io::stderr(), "bodycut: {}", harmless(&without_passwords(message.to_string()))).ok();
+}
+
+/// A URL may be given in the wrong place, and a message then quotes it as a name or a path.
+pub fn without_passwords(mut message: String) -> String {
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        let url = argument.find("postgres").map_or("", |at| &argument[at..]);
+        if url.contains("://") {
+            let shown = bodycut_store::Location::new(url).to_string();
+            for quoted in [url.into(), url.escape_debug().to_string(), escape(url)] {
+                message = message.replace(&quoted, &shown);
+            }
+        }
+    }
+    message
 }
 
 /// Whether the reader of stdout has left, which is no failure.
@@ -34,7 +51,7 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Makes what the libraries log come out as messages.
+/// Makes what our libraries log come out as messages.
 pub fn log_to_stderr() {
     /// It gets each event in one write.
     struct Say;
@@ -49,7 +66,10 @@ pub fn log_to_stderr() {
         }
     }
     let logger = tracing_subscriber::fmt().with_writer(|| Say);
-    logger.without_time().with_level(false).with_target(false).try_init().ok();
+    let logger = logger.without_time().with_level(false).with_target(false).finish();
+    // The PostgreSQL driver would quote a bad line of .pgpass, with its password.
+    let ours = Targets::new().with_target("bodycut", LevelFilter::INFO);
+    logger.with(ours).try_init().ok();
 }
 
 pub fn stdout() -> BufWriter<io::StdoutLock<'static>> {

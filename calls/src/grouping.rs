@@ -4,7 +4,7 @@
 
 use bodycut_prompt::Response;
 use bodycut_prompt::history::Marks;
-use bodycut_store::{Batch, Note, Result};
+use bodycut_store::{Batch, Note, Result, Wanted};
 
 use crate::landing::ignore_damage;
 
@@ -17,6 +17,33 @@ const FAILED: u8 = b'F';
 
 /// An answer that more calls gave tells none of them apart.
 const MAX_ALIKE_ANSWERS: u32 = 64;
+
+/// What [`failed_attempt`] and [`predecessor`] will look at.
+pub fn want_predecessor(wanted: &mut Wanted, marks: Option<&Marks>, request_hash: u64) {
+    wanted.noted_session(FAILED, &request_hash.to_le_bytes());
+    let Some(marks) = marks else { return };
+    if let Some(id) = &marks.previous_response {
+        return wanted.noted_session(RESPONSE_ID, id.as_bytes());
+    }
+    for turn in &marks.turns {
+        wanted.noted_session(HISTORY, &turn.history.to_le_bytes());
+        if let Some(answer) = turn.answer {
+            wanted.note(ANSWER, &answer.to_le_bytes());
+        }
+    }
+}
+
+/// What [`note_request`] will look at.
+pub fn want_request(wanted: &mut Wanted, marks: &Marks) {
+    wanted.note(HISTORY, &marks.history.to_le_bytes());
+}
+
+/// What [`note_answer`] will look at.
+pub fn want_answer(wanted: &mut Wanted, marks: &Marks, answer: &Response) {
+    if let Some(mark) = marks.answer(answer) {
+        wanted.note(ANSWER, &mark.to_le_bytes());
+    }
+}
 
 /// The session of the call that this one carries on.
 pub fn predecessor(batch: &mut Batch, marks: &Marks) -> Result<Option<String>> {

@@ -6,13 +6,14 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{HeaderMap, StatusCode, header};
 use bodycut_reference::MAX_BODY;
-use bodycut_store::Batch;
+use bodycut_store::{Batch, Job, Wanted};
 use http_body_util::BodyExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::State;
 use crate::access::Tenant;
+use crate::health::Health;
 use crate::permits::Permit;
 use crate::refusal::Refusal;
 
@@ -173,29 +174,22 @@ impl<'a> Intake<'a> {
         if self.permit.bytes() <= INLINE_BYTES { work() } else { tokio::task::block_in_place(work) }
     }
 
-    /// Returns once `work` is durable. While the disk fails, it tries again until the deadline.
-    pub async fn commit<T: Send + 'static>(
+    /// Returns once `land` has made `delivery` durable. While the store fails, it tries again until
+    /// the deadline.
+    pub async fn commit<D: Send + Sync + 'static, T: Send + 'static>(
         self,
-        work: impl Fn(&mut Batch) -> bodycut_store::Result<T> + Send + Sync + 'static,
+        delivery: D,
+        list_wanted: fn(&D, &mut Wanted),
+        land: impl Fn(&D, &mut Batch) -> bodycut_store::Result<T> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
         let Self { server, tenant, permit, deadline, .. } = self;
-        // The queue holds the permit too, in case the client gives up first.
-        let job = Arc::new((work, permit));
+        let work = Arc::new(Work { delivery, list_wanted, land: Box::new(land), _permit: permit });
         let attempt = async || {
-            let (send_value, value) = oneshot::channel();
-            let (send_outcome, outcome) = oneshot::channel();
-            let job = job.clone();
-            let work =
-                move |batch: &mut Batch| (job.0)(batch).map(|landed| drop(send_value.send(landed)));
-            // This is told even if the client has given up, so that health returns when the queue moves.
+            let (sender, outcome) = oneshot::channel();
             let health = server.health.clone();
-            let done = move |outcome: bodycut_store::Result<()>| {
-                health.set_failure(outcome.as_ref().err().map(ToString::to_string));
-                send_outcome.send(outcome).ok();
-            };
-            server.recorder.submit(&tenant.name, 0, work, done)?;
-            outcome.await.unwrap_or(Err(bodycut_store::Error::Panicked))?;
-            value.await.map_err(|_| bodycut_store::Error::Panicked)
+            let job = Attempt { work: work.clone(), value: None, health, sender };
+            server.recorder.submit_job(&tenant.name, 0, job)?;
+            outcome.await.unwrap_or(Err(bodycut_store::Error::Panicked))
         };
         let persist = async {
             loop {
@@ -216,5 +210,41 @@ impl<'a> Intake<'a> {
             server.health.set_failure(Some(why.clone()));
             Refusal::try_later(why)
         })
+    }
+}
+
+type Land<D, T> = dyn Fn(&D, &mut Batch) -> bodycut_store::Result<T> + Send + Sync;
+
+struct Work<D, T> {
+    delivery: D,
+    list_wanted: fn(&D, &mut Wanted),
+    land: Box<Land<D, T>>,
+    /// The queue holds it too, in case the client gives up first.
+    _permit: Permit,
+}
+
+/// One try at making some work durable.
+struct Attempt<D, T> {
+    work: Arc<Work<D, T>>,
+    value: Option<T>,
+    health: Arc<Health>,
+    sender: oneshot::Sender<bodycut_store::Result<T>>,
+}
+
+impl<D: Send + Sync, T: Send> Job for Attempt<D, T> {
+    fn list_wanted(&mut self, wanted: &mut Wanted) {
+        (self.work.list_wanted)(&self.work.delivery, wanted);
+    }
+
+    fn land(&mut self, batch: &mut Batch) -> bodycut_store::Result<()> {
+        self.value = Some((self.work.land)(&self.work.delivery, batch)?);
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, outcome: bodycut_store::Result<()>) {
+        // This is told even if the client has given up, so that health returns when the queue moves.
+        self.health.set_failure(outcome.as_ref().err().map(ToString::to_string));
+        let Self { value, sender, .. } = *self;
+        sender.send(outcome.map(|()| value.expect("it has landed"))).ok();
     }
 }

@@ -5,9 +5,10 @@
 //! # let folder = tempfile::tempdir()?;
 //! # let store_path = folder.path().join("bodycut.db");
 //!
-//! let store = bodycut_store::Store::open(&store_path)?;
+//! let location = bodycut_store::Location::new(store_path);
+//! let store = location.open(true, |_, _| ())?;
 //! let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-//! let settings = Settings::new(Access::open("default")?, store_path);
+//! let settings = Settings::new(Access::open("default")?, location);
 //! let server = Server::start(listener, store, settings)?;
 //! server.stop(); // all that it took is on disk
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -30,13 +31,12 @@ mod retention;
 mod writing;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::routing::{get, patch, post};
-use bodycut_store::{Recorder, RecorderOptions, Store};
+use bodycut_store::{Location, Recorder, RecorderOptions, Store};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -52,7 +52,7 @@ pub struct Settings {
     /// Who may read and write.
     pub access: Access,
     /// Where the store is, which each reader opens for itself.
-    pub store_path: PathBuf,
+    pub store: Location,
     /// Without it, only the shape of calls is kept.
     pub keeps_content: bool,
     /// The providers that it forwards to.
@@ -65,11 +65,10 @@ pub struct Settings {
 
 impl Settings {
     /// Settings that keep everything and forward nothing.
-    pub fn new(access: Access, store_path: impl Into<PathBuf>) -> Self {
-        let store_path = store_path.into();
+    pub fn new(access: Access, store: Location) -> Self {
         Self {
             access,
-            store_path,
+            store,
             keeps_content: true,
             upstreams: Vec::new(),
             keep: None,

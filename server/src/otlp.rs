@@ -112,6 +112,8 @@ async fn take(
     }
     let rejected = export.rejected();
     let keeps_content = server.settings.keeps_content;
-    intake.commit(move |batch| export.land(batch, keeps_content)).await?;
+    intake
+        .commit(export, Export::list_wanted, move |export, batch| export.land(batch, keeps_content))
+        .await?;
     Ok(rejected)
 }

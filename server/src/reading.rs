@@ -65,7 +65,7 @@ pub struct Reader {
 
 impl Reader {
     fn open(server: Arc<State>, tenant: String) -> Result<Self, Error> {
-        let mut store = Store::open_existing(&server.settings.store_path)?;
+        let mut store = server.settings.store.open(false, |_, _| ())?;
         store.set_tenant(&tenant);
         Ok(Self { store, tenant, server })
     }

@@ -107,7 +107,7 @@ async fn ingest(server: Shared, route: Route, headers: &HeaderMap, body: Body) -
             is_nonsense.then_some(why),
         ))
     })?;
-    intake.commit(move |batch| prepared.land(batch)).await?;
+    intake.commit(prepared, Prepared::list_wanted, Prepared::land).await?;
     match fault {
         None => Ok((StatusCode::ACCEPTED, Json(json!({})))),
         Some(why) => Err(Refusal::bad_request(format_args!(
@@ -135,16 +135,20 @@ pub async fn put_body(server: Shared, uri: Uri, headers: HeaderMap, body: Body) 
         bytes = bodycut_calls::stand_in(&bytes).into();
     }
     let labels = Labels::new(if id.ends_with(":response") { "response" } else { "request" }, "");
-    let outcome = intake.commit(move |batch| {
-        match batch.put(
-            Target::named(&session),
-            &bodycut_store::Body { id: &id, labels: &labels, bytes: &bytes },
-        ) {
-            // A refused body is this request's affair, and must not fail the others in its commit.
-            Err(refused @ Error::Body(_)) => Ok(Err(refused)),
-            outcome => outcome.map(Ok),
-        }
-    });
+    let outcome = intake.commit(
+        session,
+        |session, wanted| wanted.session(session),
+        move |session, batch| {
+            match batch.put(
+                Target::named(session),
+                &bodycut_store::Body { id: &id, labels: &labels, bytes: &bytes },
+            ) {
+                // A refused body is this request's affair, and must not fail the others in its commit.
+                Err(refused @ Error::Body(_)) => Ok(Err(refused)),
+                outcome => outcome.map(Ok),
+            }
+        },
+    );
     Ok(match outcome.await?? {
         Put::Landed => (StatusCode::CREATED, Json(json!({"outcome": "landed"}))),
         Put::Repeat => (StatusCode::OK, Json(json!({"outcome": "repeat"}))),

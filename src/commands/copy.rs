@@ -2,19 +2,20 @@
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
-use bodycut_store::{Copied, CopyEvent, Selection};
+use bodycut_store::{Copied, CopyEvent, Location, Selection};
 use serde_json::json;
 
-use super::{Global, open_store};
+use super::{Global, location, open_store};
 use crate::output::{self, count, parse_name, size};
 
 #[derive(clap::Args)]
 pub struct Copy {
-    /// The store to add to. It is made if it is not there
-    to: PathBuf,
+    /// The store to add to: a file, or a postgres:// URL. It is made if it is not there
+    #[arg(value_parser = location())]
+    to: Location,
     /// Without any, all sessions, of every tenant unless --tenant is given
     #[arg(value_name = "SESSION", value_parser = parse_name)]
     sessions: Vec<String>,
@@ -30,8 +31,11 @@ impl Copy {
         for name in &self.sessions {
             store.session(name)?;
         }
-        let inode = |path: &PathBuf| path.metadata().map(|file| (file.dev(), file.ino())).ok();
-        let is_itself = inode(&global.store) == inode(&self.to);
+        let inode = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        let is_itself = match (global.store.file(), self.to.file()) {
+            (Some(from), Some(to)) => inode(from) == inode(to),
+            _ => global.store.to_string() == self.to.to_string(),
+        };
         ensure!(!is_itself, "{:?} is the store itself", self.to);
         let mut other = open_store(&self.to, true)?;
 

@@ -29,7 +29,7 @@ pub struct Cut {
 
 impl Cut {
     pub fn run(self, global: &Global) -> Result<bool> {
-        let inputs = Input::discover(&self.inputs, &global.store)?;
+        let inputs = Input::discover(&self.inputs, global.store.file())?;
         let mut is_well = true;
         let mut bar = ProgressBar::hidden();
         let mut tell = |event| match event {
@@ -44,8 +44,8 @@ impl Cut {
             }
         };
         let session = self.session.as_deref();
-        if is_sd(&global.store) {
-            log::cut_to_sd(&global.store, inputs, session, &mut tell)?;
+        if let Some(path) = global.store.file().filter(|path| is_sd(path)) {
+            log::cut_to_sd(path, inputs, session, &mut tell)?;
         } else {
             log::cut(&mut global.store(true)?, inputs, session, &mut tell)?;
         }

@@ -16,11 +16,11 @@ mod sim;
 mod upkeep;
 mod verify;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bodycut_store::{Session, Store};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use bodycut_store::{Location, Session, Store};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
 use crate::output::{self, parse_name};
@@ -40,16 +40,18 @@ pub struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Global {
-    /// The store. A path ending in .sd is one SkyWalking session
+    /// The store: a file, or a postgres:// URL. A path ending in .sd is one SkyWalking session
     #[arg(
         short,
         long,
         global = true,
         env = "BODYCUT_STORE",
         default_value = "bodycut.db",
-        value_name = "PATH"
+        hide_env_values = true,
+        value_name = "STORE",
+        value_parser = location()
     )]
-    store: PathBuf,
+    store: Location,
     /// Whose sessions to work on, in a store with several tenants
     #[arg(long, global = true, value_name = "NAME", value_parser = parse_name)]
     tenant: Option<String>,
@@ -118,10 +120,8 @@ impl Cli {
 impl Global {
     /// The SkyWalking session, if `--store` names a file or a folder of one.
     fn sd_session(&self) -> Result<Option<SdSession>> {
-        if !is_sd(&self.store) && !self.store.is_dir() {
-            return Ok(None);
-        }
-        Ok(Some(SdSession::open(&self.store)?))
+        let path = self.store.file().filter(|path| is_sd(path) || path.is_dir());
+        Ok(path.map(SdSession::open).transpose()?)
     }
 
     /// The store, for work on all tenants.
@@ -147,7 +147,11 @@ impl Global {
     }
 }
 
-fn open_store(path: &Path, may_create: bool) -> Result<Store> {
+fn location() -> impl TypedValueParser<Value = Location> {
+    PathBufValueParser::new().map(Location::new)
+}
+
+fn check_file(path: &Path, may_create: bool) -> Result<()> {
     ensure!(
         !is_sd(path),
         "this command works on a store, not on an .sd file; `bodycut cut {}` puts that in one",
@@ -157,15 +161,22 @@ fn open_store(path: &Path, may_create: bool) -> Result<Store> {
         may_create || path.try_exists()?,
         "there is no store at {path:?}; `bodycut cut LOG` makes one"
     );
+    Ok(())
+}
+
+fn open_store(location: &Location, may_create: bool) -> Result<Store> {
+    if let Some(path) = location.file() {
+        check_file(path, may_create)?;
+    }
     let mut bar = None;
     let show_migration = |done, total| {
         let bar = bar.get_or_insert_with(|| {
-            output::say(format_args!("migrating {path:?} from format 1"));
+            output::say(format_args!("migrating {location:?} from format 1"));
             output::progress_bar(Some(total))
         });
         bar.set_position(done);
     };
-    let mut store = Store::open_with_progress(path, may_create, show_migration)?;
+    let mut store = location.open(may_create, show_migration)?;
     if bar.is_some() {
         // The store may be read-only, and `rm` sees to this in any case.
         for tenant in store.tenants()? {

@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use bodycut_calls::Calls;
 use bodycut_calls::names::escape;
 use bodycut_server::{Access, Recorded, Server, Settings, Upstream};
+use bodycut_store::Location;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
@@ -52,8 +53,11 @@ impl Run {
         let upstreams = redirect(&mut command, &format!("http://{}", listener.local_addr()?))?;
         let store = global.store(true)?;
         let access = Access::open(store.tenant())?;
-        let settings =
-            Settings { upstreams, lists_sessions: true, ..Settings::new(access, &global.store) };
+        let settings = Settings {
+            upstreams,
+            lists_sessions: true,
+            ..Settings::new(access, global.store.clone())
+        };
         let server = Server::start(listener, store, settings)?;
 
         let status = supervise(command);
@@ -163,8 +167,10 @@ fn report(global: &Global, recorded: Recorded) -> Result<()> {
     }
     if let Some((_, name)) = sessions.first() {
         let mut words = vec!["bodycut".into(), "history".into(), name.clone()];
-        if global.store.as_os_str() != "bodycut.db" {
-            words.extend(["--store".into(), global.store.display().to_string()]);
+        let store = global.store.to_string();
+        let from_environment = std::env::var_os("BODYCUT_STORE").map(Location::new);
+        if store != from_environment.map_or("bodycut.db".into(), |usual| usual.to_string()) {
+            words.extend(["--store".into(), store]);
         }
         if let Some(tenant) = &global.tenant {
             words.extend(["--tenant".into(), escape(tenant)]);

@@ -80,7 +80,7 @@ impl Serve {
             upstreams,
             keep: self.keep,
             keeps_content: !self.no_bodies,
-            ..Settings::new(access, &global.store)
+            ..Settings::new(access, global.store.clone())
         };
         let url = format!("http://{}", listener.local_addr()?);
         let greeting = greeting(&url, &settings);

@@ -94,14 +94,13 @@ impl Rm {
 
 pub fn compact(global: &Global) -> Result<bool> {
     let mut store = global.whole_store(false)?;
-    let file_size = || global.store.metadata().map(|file| file.len());
-    let (before, bar) = (file_size()?, output::progress_bar(Some(1)));
+    let (before, bar) = (global.store.size()?, output::progress_bar(Some(1)));
     store.compact(|done, total| {
         bar.set_length(total);
         bar.set_position(done);
     })?;
     drop((bar, store));
-    let (after, mut out) = (file_size()?, output::stdout());
+    let (after, mut out) = (global.store.size()?, output::stdout());
     if global.json {
         output::json_line(&mut out, &json!({"before": before, "after": after}))?;
     } else {

@@ -12,6 +12,9 @@ use crate::{Batch, Body, BodyError, Damage, Error, Result, Store, Target};
 /// How long one commit may keep other writers out; see [`Batch::is_due`].
 pub const COMMIT_TIME: Duration = Duration::from_millis(300);
 
+/// The notes of this many bodies are looked up together.
+const NOTES_AHEAD: usize = 64;
+
 /// Which sessions to copy.
 #[derive(Clone, Copy, Debug)]
 pub enum Selection<'a> {
@@ -121,7 +124,19 @@ impl Copier<'_, '_> {
             let noted = session.pool(pool)?.noted.clone();
             let mut notes = noted.iter().flat_map(|columns| columns.notes()).peekable();
             let mut bytes = Vec::new();
+            let mut coming = notes.clone();
             for body in session.bodies_in(pool)? {
+                if body.place % NOTES_AHEAD == 0 {
+                    let mut soon = Vec::new();
+                    while let Some(note) =
+                        coming.next_if(|note| note.place <= body.place + NOTES_AHEAD)
+                    {
+                        soon.push(note);
+                    }
+                    self.batch.read_ahead(|wanted| {
+                        soon.iter().for_each(|note| wanted.note(note.kind, note.key))
+                    })?;
+                }
                 while let Some(note) = notes.next_if(|note| note.place <= body.place) {
                     self.note(address, &note, &progress)?;
                 }

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::ahead::Ahead;
 use crate::backend::{Backend, Changes, Key, Purpose};
 use crate::format::keys::{self, Id};
 use crate::format::{block, parity};
@@ -28,11 +29,14 @@ pub struct Db {
     pub backend: Box<dyn Backend>,
     /// Reads see its writes, and the rows that they fetch become what it expects.
     changes: RefCell<Option<Changes>>,
+    /// The last commit lost a race.
+    has_lost: Cell<bool>,
     /// A block's bytes never change, so these are never out of date.
     blocks: RefCell<LruCache<u64, Decoded>>,
     cached_bytes: Cell<usize>,
     pub cache_limit: Cell<usize>,
     pub segments: SegmentCache,
+    pub ahead: Ahead,
 }
 
 /// Aborts the commit unless it has been made.
@@ -49,10 +53,12 @@ impl Db {
         Self {
             backend,
             changes: RefCell::default(),
+            has_lost: Cell::new(false),
             blocks: RefCell::new(LruCache::unbounded()),
             cached_bytes: Cell::new(0),
             cache_limit: Cell::new(cache_limit),
             segments: SegmentCache::default(),
+            ahead: Ahead::default(),
         }
     }
 
@@ -67,35 +73,58 @@ impl Db {
 
     pub fn begin(&self, purpose: Purpose) -> Result<()> {
         self.backend.begin(purpose)?;
+        self.ahead.clear();
+        // Or a long commit could be outrun by short ones for ever.
+        self.ahead.holds.set(self.has_lost.take() && purpose != Purpose::Indexing);
         self.changes.replace(Some(Changes::default()));
         Ok(())
     }
 
+    pub fn is_committing(&self) -> bool {
+        self.changes.borrow().is_some()
+    }
+
+    /// How many values the commit has read or written.
+    pub fn keys_used(&self) -> usize {
+        let changes = self.changes.borrow();
+        changes.as_ref().map_or(0, |changes| changes.expected.len().max(changes.writes.len()))
+    }
+
     pub fn commit(&self) -> Result<()> {
-        let changes = self.changes.take().expect("a commit was begun");
+        let changes = self.end().expect("a commit was begun");
         if changes.writes.is_empty() {
             self.backend.abort();
             return Ok(());
         }
-        self.backend.commit(&changes)
+        let outcome = self.backend.commit(&changes);
+        self.has_lost.set(matches!(outcome, Err(Error::Raced)));
+        outcome
     }
 
     pub fn abort(&self) {
-        if self.changes.take().is_some() {
+        if self.end().is_some() {
             self.backend.abort();
         }
     }
 
+    fn end(&self) -> Option<Changes> {
+        let changes = self.changes.take()?;
+        self.ahead.clear();
+        self.ahead.holds.set(false);
+        Some(changes)
+    }
+
     /// Values as they are stored, or as this commit will store them.
     pub fn fetch(&self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        let mut changes = self.changes.borrow_mut();
-        let Some(Changes { expected, writes }) = &mut *changes else {
-            return self.backend.get(keys);
+        let unwritten: Vec<_> = match &*self.changes.borrow() {
+            Some(changes) => {
+                keys.iter().filter(|key| !changes.writes.contains_key(key)).cloned().collect()
+            }
+            None => return self.stored(keys),
         };
-        let unwritten: Vec<_> =
-            keys.iter().filter(|key| !writes.contains_key(key)).cloned().collect();
-        let mut stored =
-            if unwritten.is_empty() { Vec::new() } else { self.backend.get(&unwritten)? };
+        let mut stored = if unwritten.is_empty() { Vec::new() } else { self.stored(&unwritten)? };
+        let mut changes = self.changes.borrow_mut();
+        let Changes { expected, writes } = changes.as_mut().expect("a commit was begun");
         stored.reverse();
         let mut values = Vec::with_capacity(keys.len());
         for key in keys {
@@ -107,7 +136,10 @@ impl Db {
             if let Key::Row(_) = key {
                 match expected.entry(key.clone()) {
                     Entry::Vacant(entry) => drop(entry.insert(value.clone())),
-                    Entry::Occupied(entry) if *entry.get() != value => return Err(Error::Raced),
+                    Entry::Occupied(entry) if *entry.get() != value => {
+                        self.has_lost.set(true);
+                        return Err(Error::Raced);
+                    }
                     Entry::Occupied(_) => {}
                 }
             }
@@ -127,6 +159,12 @@ impl Db {
 
     pub fn row<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
         let stored = self.fetch(std::slice::from_ref(key))?.pop().flatten();
+        stored.map(|stored| decode_row(key, stored)).transpose()
+    }
+
+    /// A row as it is stored, which the commit does not expect to stay so.
+    pub fn peek_row<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        let stored = self.stored(std::slice::from_ref(key))?.pop().flatten();
         stored.map(|stored| decode_row(key, stored)).transpose()
     }
 
@@ -193,10 +231,17 @@ impl Db {
 
     /// An id that nothing has had.
     pub fn new_id(&self) -> Result<Id> {
+        if let Some(remote) = self.backend.remote() {
+            return self.remote_id(remote);
+        }
         let key = keys::single(keys::LAST_ID);
         let id = self.row::<Id>(&key)?.unwrap_or(0) + 1;
         self.put(key, &id);
         Ok(id)
+    }
+
+    pub fn has_decoded(&self, number: u64) -> bool {
+        self.blocks.borrow().contains(&number)
     }
 
     /// Blocks, decoded. `None` for one that is not there.

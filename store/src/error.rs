@@ -19,10 +19,10 @@ pub enum Error {
     /// A session's name is empty.
     #[error("a session needs a name that is not empty")]
     EmptyName,
-    /// The file cannot be used as a store, and was left as it is.
+    /// The file or the database cannot be used as a store, and was left as it is.
     #[error("cannot open the store {path:?}: {why}")]
     Open {
-        /// The file.
+        /// The file, or the URL without its password.
         path: PathBuf,
         /// The cause.
         why: String,

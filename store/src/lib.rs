@@ -1,4 +1,4 @@
-//! Sessions of bodies in one SQLite file, cut with `pack/1`.
+//! Sessions of bodies in one SQLite file or in PostgreSQL, cut with `pack/1`.
 //!
 //! ```
 //! # let folder = tempfile::tempdir()?;
@@ -12,11 +12,13 @@
 //! [`Store::write`] lands many bodies in one commit, and a [`Recorder`] does so in the background.
 //! `docs/store.md` has the guarantees.
 
+mod ahead;
 pub mod backend;
 mod copy;
 mod db;
 mod error;
 mod format;
+mod location;
 mod migrate;
 mod read;
 mod recorder;
@@ -34,12 +36,12 @@ pub use copy::{COMMIT_TIME, Copied, CopyEvent, Selection};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use format::check_decoders;
+pub use location::Location;
 pub use read::{BodyInfo, BodyKey, Damage, Session, SessionInfo, Verified};
-pub use recorder::{Activity, Capture, Counts, Recorder, RecorderOptions};
-pub use write::{Appended, Batch, Note, Put, Taken, Target};
+pub use recorder::{Activity, Capture, Counts, Job, Recorder, RecorderOptions};
+pub use write::{Appended, Batch, Note, Put, Taken, Target, Wanted};
 
 use backend::Backend;
-use backend::sqlite::{Opened, Sqlite};
 use format::keys::Id;
 use format::rows::Address;
 use read::Listed;
@@ -55,7 +57,9 @@ pub fn is_store(path: &Path) -> bool {
     backend::sqlite::is_store(path)
 }
 
-/// An open store. Any number of processes may have the same file open.
+/// An open store. Any number of processes may have the same one open.
+///
+/// Its calls block, so in async code make them on a thread that may block, or use a [`Recorder`].
 pub struct Store {
     db: db::Db,
     cache: write::Cache,
@@ -70,28 +74,14 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store at `path`, or makes one that only its owner can read.
+    /// Opens the store at a path or a `postgres://` URL, or makes one. Only its owner can read a new file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with_progress(path, true, |_, _| ())
+        Location::new(path.as_ref()).open(true, |_, _| ())
     }
 
-    /// Opens the store at `path`, which must exist.
+    /// Opens the store at a path or a URL, which must exist.
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with_progress(path, false, |_, _| ())
-    }
-
-    /// Opens a store. One of an older format is migrated first, and `progress` then gets the bytes
-    /// of bodies done and to do in all.
-    pub fn open_with_progress(
-        path: impl AsRef<Path>,
-        may_create: bool,
-        mut progress: impl FnMut(u64, u64),
-    ) -> Result<Self> {
-        let sqlite = match Sqlite::open(path.as_ref(), may_create)? {
-            Opened::Current(sqlite) => sqlite,
-            Opened::Format1(upgrade) => migrate::migrate(upgrade, &mut progress)?,
-        };
-        Ok(Self::with_backend(Box::new(sqlite)))
+        Location::new(path.as_ref()).open(false, |_, _| ())
     }
 
     /// A store whose bytes live in `backend`.
@@ -153,7 +143,9 @@ impl Store {
     /// Lands one request durably.
     pub fn put(&mut self, session: &str, id: &str, bytes: &[u8]) -> Result<Put> {
         let body = Body::request(id, bytes);
-        error::until_won(|| self.write(|batch| batch.put(Target::named(session), &body)))
+        let mut wanted = Wanted::new(&self.tenant);
+        wanted.session(session);
+        self.write_until_won(&wanted, |batch| batch.put(Target::named(session), &body))
     }
 
     /// One body's exact bytes.
@@ -167,15 +159,30 @@ impl Store {
 
     /// Lands all that `work` puts in one durable commit, or nothing if it fails.
     ///
-    /// Other writers wait meanwhile, so `work` should be short and wait for nothing.
+    /// Other writers wait meanwhile, so `work` should be short and wait for nothing. In PostgreSQL only
+    /// those to the same sessions do, and if two wait for each other, one gets [`Error::Raced`].
     pub fn write<T, E: From<Error>>(
         &mut self,
         work: impl FnOnce(&mut Batch) -> Result<T, E>,
     ) -> Result<T, E> {
-        let mut batch = Batch::begin(self)?;
+        let mut batch = Batch::begin(self, None)?;
         let value = work(&mut batch)?;
         batch.commit()?;
         Ok(value)
+    }
+
+    /// Keeps nobody waiting, and so may have to run `work` again.
+    fn write_until_won<T>(
+        &mut self,
+        wanted: &Wanted,
+        mut work: impl FnMut(&mut Batch) -> Result<T>,
+    ) -> Result<T> {
+        error::until_won(|| {
+            let mut batch = Batch::begin(self, Some(wanted))?;
+            let value = work(&mut batch)?;
+            batch.commit()?;
+            Ok(value)
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use bodycut_prompt::history::Marks;
 use bodycut_prompt::{Response, model_in_url};
 use bodycut_reference::MAX_BODY;
 use bodycut_reference::pack::content_hash;
-use bodycut_store::{Batch, Labels, Result};
+use bodycut_store::{Batch, Labels, Result, Wanted};
 use bytes::Bytes;
 
 use super::{CONVERSATION_HEADERS, End, Headers, ROLE, Start};
@@ -93,51 +93,96 @@ impl Asked {
     }
 }
 
-impl Question {
-    /// Lands it. Without `keeps_content`, its bodies' lengths are kept in their place.
-    pub fn land(&self, batch: &mut Batch, keeps_content: bool) -> Result<Asked> {
-        let (body, omitted) = self.body.decode(&self.headers, "request");
-        let marks = body.as_deref().and_then(Marks::of);
-        let request_hash = content_hash(body.as_deref().unwrap_or(self.id.as_bytes()));
-        let session = self.find_session(batch, marks.as_ref(), request_hash)?;
-        let session = writable(batch, session)?;
+/// A request that has been decoded and read, and is ready to land.
+pub struct ReadQuestion {
+    question: Question,
+    /// As it is if it starts a session.
+    asked: Asked,
+    body: Option<Bytes>,
+    omitted: Option<String>,
+}
 
-        let mut model = model_in_url(&self.path).unwrap_or_default();
-        if let Some(marks) =
-            marks.as_ref().filter(|marks| !keeps_content && !marks.model.is_empty())
+impl Question {
+    /// Without `keeps_content`, its bodies' lengths are kept in their place.
+    pub fn read(self, keeps_content: bool) -> ReadQuestion {
+        let (body, omitted) = self.body.decode(&self.headers, "request");
+        let asked = Asked {
+            id: self.id.clone(),
+            session: session_name(&self.upstream, "", &self.id),
+            marks: body.as_deref().and_then(Marks::of),
+            request_hash: content_hash(body.as_deref().unwrap_or(self.id.as_bytes())),
+            keeps_content,
+        };
+        ReadQuestion { question: self, asked, body, omitted }
+    }
+
+    /// The session that the client names, in one way or another.
+    fn named_session(&self, marks: Option<&Marks>) -> Option<String> {
+        if let Some(name) = self.session.as_ref().filter(|name| !name.is_empty()) {
+            return Some(name.clone());
+        }
+        let headers = CONVERSATION_HEADERS.iter().map(|name| self.headers.get(name));
+        let held = marks.and_then(|marks| marks.conversation.as_deref());
+        let id = headers.chain(held).find(|id| !id.is_empty())?;
+        Some(session_name(&self.upstream, id, ""))
+    }
+}
+
+impl ReadQuestion {
+    /// Says what landing it will use. What it returns does for [`ReadAnswer::list_wanted`].
+    pub fn list_wanted(&self, wanted: &mut Wanted) -> Asked {
+        let mut asked = self.asked.clone();
+        let marks = asked.marks.as_ref();
+        match self.question.named_session(marks) {
+            Some(name) => asked.session = name,
+            None => grouping::want_predecessor(wanted, marks, asked.request_hash),
+        }
+        wanted.session(&asked.session);
+        if let Some(marks) = marks {
+            grouping::want_request(wanted, marks);
+        }
+        asked
+    }
+
+    /// Lands it.
+    pub fn land(&self, batch: &mut Batch) -> Result<Asked> {
+        let Self { question, body, omitted, .. } = self;
+        let session = self.find_session(batch)?;
+        let asked = Asked { session: writable(batch, session)?, ..self.asked.clone() };
+
+        let mut model = model_in_url(&question.path).unwrap_or_default();
+        if let Some(marks) = &asked.marks
+            && !asked.keeps_content
+            && !marks.model.is_empty()
         {
             model = &marks.model;
         }
         let start = Start {
-            upstream: self.upstream.clone(),
-            path: self.path.clone(),
-            headers: self.headers.clone(),
+            upstream: question.upstream.clone(),
+            path: question.path.clone(),
+            headers: question.headers.clone(),
             model: model.into(),
-            omitted,
-            at: self.at,
+            omitted: omitted.clone(),
+            at: question.at,
         };
-        let asked = Asked { id: self.id.clone(), session, marks, request_hash, keeps_content };
         asked.keep_facts(batch, "start", &start)?;
-        asked.keep_body(batch, "request", body)?;
+        asked.keep_body(batch, "request", body.clone())?;
         if let Some(marks) = &asked.marks {
             grouping::note_request(batch, &asked.session, marks)?;
         }
         Ok(asked)
     }
 
-    fn find_session(&self, batch: &mut Batch, marks: Option<&Marks>, hash: u64) -> Result<String> {
-        if let Some(name) = self.session.as_ref().filter(|name| !name.is_empty()) {
-            return Ok(name.clone());
+    fn find_session(&self, batch: &mut Batch) -> Result<String> {
+        let marks = self.asked.marks.as_ref();
+        if let Some(name) = self.question.named_session(marks) {
+            return Ok(name);
         }
-        let headers = CONVERSATION_HEADERS.iter().map(|name| self.headers.get(name));
-        let held = marks.and_then(|marks| marks.conversation.as_deref());
-        if let Some(id) = headers.chain(held).find(|id| !id.is_empty()) {
-            return Ok(session_name(&self.upstream, id, ""));
-        }
-        let mut found = grouping::failed_attempt(batch, hash)?;
+        let mut found = grouping::failed_attempt(batch, self.asked.request_hash)?;
         if let Some(marks) = marks {
             // The attempt's end may not have been seen, if a server stopped.
-            let is_retry = !matches!(self.headers.get("x-stainless-retry-count"), "" | "0");
+            let is_retry =
+                !matches!(self.question.headers.get("x-stainless-retry-count"), "" | "0");
             if found.is_none() && is_retry && marks.previous_response.is_none() {
                 found = grouping::same_history(batch, marks)?;
             }
@@ -145,7 +190,7 @@ impl Question {
                 found = grouping::predecessor(batch, marks)?;
             }
         }
-        Ok(found.unwrap_or_else(|| session_name(&self.upstream, "", &self.id)))
+        Ok(found.unwrap_or_else(|| self.asked.session.clone()))
     }
 }
 
@@ -202,9 +247,17 @@ pub struct Answer {
     pub secrets: Vec<Bytes>,
 }
 
+/// An answer that has been decoded and read, and is ready to land.
+pub struct ReadAnswer {
+    body: Option<Bytes>,
+    response: Response,
+    end: End,
+    has_failed: bool,
+}
+
 impl Answer {
-    /// Lands it beside its request.
-    pub fn land(&self, batch: &mut Batch, asked: &Asked) -> Result<()> {
+    /// Without `keeps_content`, its usage is kept in the place of its body.
+    pub fn read(self, keeps_content: bool) -> ReadAnswer {
         let (mut body, mut omitted) = self.body.decode(&self.headers, "response");
         let refusal = self.status.filter(|&status| status >= 300);
         if let (Some(_), Some(bytes)) = (refusal, &mut body)
@@ -223,25 +276,36 @@ impl Answer {
         };
         let has_failed = error.is_some() || response.error().is_some();
         let mut usage = None;
-        if !asked.keeps_content {
+        if !keeps_content {
             usage = Some(response.usage());
             if has_failed {
                 error.get_or_insert("the error's text was not kept".into());
             }
         }
-        if self.status.is_some() {
-            asked.keep_body(batch, "response", body)?;
-        }
-        let Self { status, first_byte, took, .. } = *self;
-        let end =
-            End { status, error, omitted, usage, headers: self.headers.clone(), first_byte, took };
-        asked.keep_facts(batch, "end", &end)?;
+        let Self { status, first_byte, took, headers, .. } = self;
+        let end = End { status, error, omitted, usage, headers, first_byte, took };
+        ReadAnswer { body: status.and(body), response, end, has_failed }
+    }
+}
 
-        if has_failed {
+impl ReadAnswer {
+    /// Says what landing it will use.
+    pub fn list_wanted(&self, wanted: &mut Wanted, asked: &Asked) {
+        wanted.session(&asked.session);
+        if let Some(marks) = &asked.marks {
+            grouping::want_answer(wanted, marks, &self.response);
+        }
+    }
+
+    /// Lands it beside its request.
+    pub fn land(&self, batch: &mut Batch, asked: &Asked) -> Result<()> {
+        asked.keep_body(batch, "response", self.body.clone())?;
+        asked.keep_facts(batch, "end", &self.end)?;
+        if self.has_failed {
             grouping::note_failure(batch, &asked.session, asked.request_hash)?;
         }
         match &asked.marks {
-            Some(marks) => grouping::note_answer(batch, &asked.session, marks, &response),
+            Some(marks) => grouping::note_answer(batch, &asked.session, marks, &self.response),
             None => Ok(()),
         }
     }

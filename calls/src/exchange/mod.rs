@@ -9,9 +9,9 @@
 //! let mut store = bodycut_store::Store::open(path)?;
 //! let body = Payload::plain(r#"{"model":"m","messages":["Hi"]}"#);
 //! let question = Question { id: "c1".into(), upstream: "openai".into(), body, ..Question::default() };
-//! let asked = store.write(|batch| question.land(batch, true))?;
+//! let asked = store.write(|batch| question.read(true).land(batch))?;
 //! let answer = Answer { status: Some(200), body: Payload::plain("{}"), ..Answer::default() };
-//! store.write(|batch| answer.land(batch, &asked))?;
+//! store.write(|batch| answer.read(true).land(batch, &asked))?;
 //! assert_eq!(Calls::open(store.session(asked.session())?)?.get(0)?.status, Status::Ok);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -30,7 +30,7 @@ use std::collections::BTreeMap;
 use bodycut_prompt::Usage;
 use serde::{Deserialize, Serialize};
 
-pub use land::{Answer, Asked, Ending, Payload, Question};
+pub use land::{Answer, Asked, Ending, Payload, Question, ReadAnswer, ReadQuestion};
 pub(crate) use read::Exchanges;
 
 /// The role of a call's start and end.

@@ -1,7 +1,7 @@
 //! Landing a delivery. Landing it again, or in another order with others, gives the same calls.
 
 use bodycut_prompt::{Json, Text};
-use bodycut_store::{Batch, Error, Labels, Result, Store};
+use bodycut_store::{Batch, Error, Labels, Result, Store, Wanted};
 
 use super::wire::{Arrival, Delivery, HEAD, Op, Part};
 use super::{
@@ -23,8 +23,8 @@ pub struct Prepared {
 struct Addressed {
     arrival: Arrival,
     run: Run,
-    /// It says enough to find its session without the run's post.
-    names_session: bool,
+    /// Its session, if it says enough to find that without the run's post.
+    session: Option<String>,
 }
 
 struct Stray {
@@ -59,11 +59,16 @@ impl Prepared {
             let is_complete = !run.run_type.is_empty()
                 && !name.or(address).is_empty()
                 && !arrival.part("extra").is_null();
-            let names_session = arrival.op == Op::Post || is_complete;
+            let session = (arrival.op == Op::Post || is_complete).then(|| {
+                let root = run.ancestors().last().unwrap_or_default();
+                let ids = [&*run.trace, root, &run.parent, &arrival.run];
+                let trace = ids.into_iter().find(|id| !id.is_empty());
+                session_name(&run.project, &run.thread, trace.unwrap_or_default())
+            });
             if !keeps_content {
                 arrival = arrival.without_content();
             }
-            prepared.arrivals.push(Addressed { arrival, run, names_session });
+            prepared.arrivals.push(Addressed { arrival, run, session });
         }
         for part in delivery.strays {
             let mut stray = Stray::new(part);
@@ -76,6 +81,30 @@ impl Prepared {
             prepared.strays.push(stray);
         }
         prepared
+    }
+
+    /// Says what landing it will use.
+    pub fn list_wanted(&self, wanted: &mut Wanted) {
+        let mut by_route = |kind, id: &str, awaited: &str| {
+            wanted.noted_session(kind, id.as_bytes());
+            wanted.session(&waiting_session(awaited));
+        };
+        for Addressed { arrival, session, .. } in &self.arrivals {
+            if arrival.op == Op::Post || session.is_none() {
+                by_route(RUN_ROUTE, &arrival.run, &arrival.run);
+            }
+        }
+        for Stray { part, run } in &self.strays {
+            if let Some((id, _)) = feedback_of(&part.name) {
+                by_route(FEEDBACK_ROUTE, id, &format!("feedback.{id}"));
+            }
+            if let Some(run) = run {
+                by_route(RUN_ROUTE, run, run);
+            }
+        }
+        for session in self.arrivals.iter().filter_map(|addressed| addressed.session.as_ref()) {
+            wanted.session(session);
+        }
     }
 
     /// Lands it all. Only a failure of the database is an error.
@@ -137,13 +166,10 @@ struct Lander<'a, 'b> {
 
 impl Lander<'_, '_> {
     /// An arrival that names its session goes there, whatever others say, so their order is no matter.
-    fn place(&mut self, Addressed { arrival, run, names_session }: &Addressed) -> Result<()> {
+    fn place(&mut self, Addressed { arrival, run, session }: &Addressed) -> Result<()> {
         let id = &arrival.run;
-        if *names_session {
-            let root = run.ancestors().last().unwrap_or_default();
-            let trace = [&*run.trace, root, &run.parent, id].into_iter().find(|id| !id.is_empty());
-            let name = session_name(&run.project, &run.thread, trace.unwrap_or_default());
-            let session = writable(self.batch, name)?;
+        if let Some(name) = session {
+            let session = writable(self.batch, name.clone())?;
             self.store(&session, arrival, run)?;
             if arrival.op == Op::Post && self.route(RUN_ROUTE, id)?.is_none() {
                 self.batch.set_note(&session, RUN_ROUTE, id.as_bytes(), &[])?;

@@ -7,7 +7,7 @@
 //!
 //! std::fs::write(&file, "{\"messages\":[\"Hi\"]}\n{\"choices\":[]}\n")?;
 //! let mut store = bodycut_store::Store::open(&path)?;
-//! log::cut(&mut store, Input::discover(&[file], &path)?, None, &mut |event| {
+//! log::cut(&mut store, Input::discover(&[file], Some(&path))?, None, &mut |event| {
 //!     if let Event::Done(summary) = event {
 //!         assert_eq!((summary.calls, summary.bodies), (1, 2));
 //!     }

@@ -89,7 +89,11 @@ impl Cutting<'_> {
     }
 
     fn landed(&self, name: &str) -> u64 {
-        self.store.session(name).map_or(0, |session| session.info().landed)
+        self.store
+            .sessions_named(&[name])
+            .unwrap_or_default()
+            .first()
+            .map_or(0, |session| session.landed)
     }
 }
 

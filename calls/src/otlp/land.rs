@@ -7,8 +7,8 @@
 use bodycut_prompt::history::Marks;
 use bodycut_prompt::{Json, Response};
 use bodycut_reference::pack::content_hash;
-use bodycut_store::{Batch, Labels, Result};
-use foldhash::HashMap;
+use bodycut_store::{Batch, Labels, Result, Wanted};
+use foldhash::{HashMap, HashSet};
 
 use super::content::{Content, Piece};
 use super::conventions::is_fact;
@@ -31,6 +31,21 @@ pub const WHOLE: &str = "whole";
 const MAX_MERGED: u64 = 64 << 20;
 
 impl Export {
+    /// Says what landing it will use, as far as that is known without reading its calls' content.
+    pub fn list_wanted(&self, wanted: &mut Wanted) {
+        let mut seen = HashSet::default();
+        for item in &self.items {
+            let trace = &item.head.trace;
+            if seen.insert(trace) {
+                wanted.noted_session(TRACE, trace.as_bytes());
+                wanted.session(&session_name(&item.project, "", trace));
+            }
+            if let Some(session) = named_session(item) {
+                wanted.session(&session);
+            }
+        }
+    }
+
     /// Lands it all. Without `keeps_content`, only what describes each call is kept.
     pub fn land(&self, batch: &mut Batch, keeps_content: bool) -> Result<()> {
         let mut traces = HashMap::<&str, Vec<&Item>>::default();

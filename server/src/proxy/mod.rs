@@ -1,6 +1,7 @@
 //! The proxy: it passes everything on unchanged, and records the model calls.
 
 mod bodies;
+mod job;
 mod recording;
 mod upstream;
 

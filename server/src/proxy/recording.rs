@@ -4,17 +4,17 @@
 //! call up, and once writing has failed not even that.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::body::{Bytes, HttpBody};
 use axum::http::{HeaderMap, StatusCode};
-use bodycut_calls::exchange::{Answer, Asked, Ending, Headers, Payload, Question};
+use bodycut_calls::exchange::{Answer, Ending, Headers, Payload, Question};
 use bodycut_reference::MAX_BODY;
-use bodycut_store::Batch;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::job::{Call, Half, Landing};
 use super::{Address, Relay};
 use crate::access::Tenant;
 use crate::health::Health;
@@ -62,6 +62,21 @@ impl Tally {
         self.others.fetch_add(1, Relaxed);
     }
 
+    /// Returns how many there are now.
+    pub fn count_unrecorded(&self) -> u64 {
+        self.unrecorded.fetch_add(1, Relaxed) + 1
+    }
+
+    pub fn note_session(&self, name: &str) {
+        if let Some(Ok(mut sessions)) = self.sessions.as_ref().map(Mutex::lock) {
+            sessions.insert(name.into());
+        }
+    }
+
+    pub fn release_answer(&self, bytes: usize) {
+        self.answer_bytes.fetch_sub(bytes, Relaxed);
+    }
+
     pub fn totals(&self) -> Recorded {
         let sessions = self
             .sessions
@@ -74,26 +89,6 @@ impl Tally {
             sessions: sessions
                 .map(|sessions| sessions.iter().cloned().collect())
                 .unwrap_or_default(),
-        }
-    }
-}
-
-/// What a call's two jobs share.
-struct Call {
-    id: String,
-    /// Set once its request is in a commit.
-    asked: OnceLock<Asked>,
-    is_lost: AtomicBool,
-    tally: Arc<Tally>,
-    health: Arc<Health>,
-}
-
-impl Call {
-    fn lose(&self, why: &str) {
-        self.health.set_failure(Some(why.into()));
-        if !self.is_lost.swap(true, Relaxed) {
-            let count = self.tally.unrecorded.fetch_add(1, Relaxed) + 1;
-            tracing::error!("call {} passed unrecorded ({count} so far): {why}", self.id);
         }
     }
 }
@@ -122,14 +117,7 @@ impl Recording {
         let started = Instant::now();
         let at = bodycut_calls::time::now();
         state.tally.calls.fetch_add(1, Relaxed);
-        let call = Arc::new(Call {
-            // It starts with a letter, so that it is never taken for a call's number.
-            id: format!("{:014x}", fastrand::u64(0xa << 52..1 << 56)),
-            asked: OnceLock::new(),
-            is_lost: AtomicBool::new(false),
-            tally: state.tally.clone(),
-            health: state.health.clone(),
-        });
+        let call = Arc::new(Call::new(state));
         let Some((payload, room)) = read_request(body, &tenant.backlog, &state.health).await?
         else {
             call.lose(&state.health.failure().unwrap_or("the store is too slow at present".into()));
@@ -154,15 +142,7 @@ impl Recording {
             answer: Some(answer),
             bytes: Some(Vec::new()),
         };
-        let keeps_content = state.settings.keeps_content;
-        recording.queue(Some(room), 0, move |batch, call| {
-            let asked = question.land(batch, keeps_content)?;
-            if let Some(Ok(mut sessions)) = call.tally.sessions.as_ref().map(Mutex::lock) {
-                sessions.insert(asked.session().into());
-            }
-            call.asked.set(asked).ok();
-            Ok(())
-        });
+        recording.queue(Half::Question(question), Some(room), 0);
         Ok(Some(recording))
     }
 
@@ -201,35 +181,13 @@ impl Recording {
         let backlog = &self.tenant.backlog.0;
         let room =
             backlog.clone().try_acquire_many_owned(len.min(backlog.available_permits()) as u32);
-        self.queue(room.ok(), len, move |batch, call| match call.asked.get() {
-            Some(asked) if !call.is_lost.load(Relaxed) => answer.land(batch, asked),
-            _ => Ok(()),
-        });
+        self.queue(Half::Answer(answer), room.ok(), len);
     }
 
-    fn queue(
-        &self,
-        room: Option<OwnedSemaphorePermit>,
-        answer_bytes: usize,
-        work: impl FnOnce(&mut Batch, &Call) -> bodycut_store::Result<()> + Send + 'static,
-    ) {
+    fn queue(&self, half: Half, room: Option<OwnedSemaphorePermit>, answer_bytes: usize) {
         let size = room.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let call = self.call.clone();
-        let work = move |batch: &mut Batch| work(batch, &call);
-        let call = self.call.clone();
-        let done = move |outcome: bodycut_store::Result<()>| {
-            drop(room);
-            call.tally.answer_bytes.fetch_sub(answer_bytes, Relaxed);
-            match outcome {
-                Err(error) => call.lose(&error.to_string()),
-                // The commit of a lost call's answer writes nothing, and so shows nothing.
-                Ok(()) if !call.is_lost.load(Relaxed) => call.health.set_failure(None),
-                Ok(()) => {}
-            }
-        };
-        if let Err(error) =
-            self.state.recorder.submit_unawaited(&self.tenant.name, size, work, done)
-        {
+        let job = Landing { call: self.call.clone(), half, room, answer_bytes };
+        if let Err(error) = self.state.recorder.submit_job(&self.tenant.name, size, job) {
             self.call.lose(&error.to_string());
         }
     }

@@ -2,6 +2,8 @@
 //!
 //! The engine does all cutting, compressing and checking, so a backend is small. It holds all SQL.
 
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
 use std::collections::BTreeMap;
@@ -47,8 +49,10 @@ pub enum Chore {
     Checkpoint,
     /// Give free space back.
     Shrink,
-    /// Shrink, and leave no copy of any deleted value.
+    /// Shrink, and leave no copy of any deleted value, if the backend can see to that.
     Erase,
+    /// Erase, and do whatever else makes the room of deleted values usable, however long it takes.
+    Vacuum,
 }
 
 /// Takes each key and value of a scan, and says whether to go on.
@@ -82,4 +86,43 @@ pub trait Backend: Send {
 
     /// Another connection to the same bytes.
     fn connect(&self) -> Result<Box<dyn Backend>>;
+
+    /// Itself, if it is in another process.
+    fn remote(&self) -> Option<&dyn Remote> {
+        None
+    }
+}
+
+/// What to fetch in one round trip.
+#[derive(Clone, Debug, Default)]
+pub struct Gather {
+    /// Single values.
+    pub keys: Vec<Key>,
+    /// Ranges of blocks.
+    pub blocks: Vec<Range<u64>>,
+    /// Keys that others should not change until the commit or the abort.
+    pub held: Vec<Key>,
+    /// How many ids it wants.
+    pub ids: usize,
+}
+
+/// The answer to a [`Gather`].
+#[derive(Clone, Debug, Default)]
+pub struct Gathered {
+    /// Those values that there are, at one moment.
+    pub values: Vec<(Key, Vec<u8>)>,
+    /// Numbers above 0 that were never given before, in order.
+    pub ids: Vec<u64>,
+}
+
+/// A backend that has many writers at once, and whose every call is a round trip.
+pub trait Remote {
+    /// Fetches many things at once.
+    fn gather(&self, gather: &Gather) -> Result<Gathered>;
+
+    /// A number that grows when it has lost touch. The store may then be one restored from a backup.
+    fn connections(&self) -> u64;
+
+    /// Whether this connection is the one that packs idle sessions. It stays so while it lives.
+    fn claim_upkeep(&self) -> Result<bool>;
 }

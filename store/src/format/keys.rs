@@ -17,6 +17,9 @@ const SERIAL_BITS: u32 = 20;
 /// An owner takes nothing more once it has had this many blocks, which leaves room for upkeep.
 pub const MAX_SERIAL: u32 = 1 << (SERIAL_BITS - 1);
 
+/// The serials of a segment's layout and records have this bit, so that one range fetches them all.
+pub const NOT_TEXT: u32 = 1 << (SERIAL_BITS - 1);
+
 pub const HEADER: u8 = b'S';
 pub const NAME: u8 = b'N';
 pub const NOTE: u8 = b'K';
@@ -31,6 +34,11 @@ pub const DAMAGE_COUNT: u8 = b'D';
 pub fn block(owner: Id, serial: u32) -> u64 {
     assert!(serial >> SERIAL_BITS == 0, "an owner is closed long before this");
     owner << SERIAL_BITS | u64::from(serial)
+}
+
+/// An owner's blocks that have a higher serial.
+pub fn blocks_after(owner: Id, serial: u32) -> Range<u64> {
+    block(owner, serial) + 1..block(owner + 1, 0)
 }
 
 pub fn blocks_of(owner: Id) -> Range<Key> {
@@ -54,6 +62,14 @@ pub fn under(prefix: &[u8]) -> Range<Key> {
         end.push(u8::MAX);
     }
     Key::Row(prefix.into())..Key::Row(end)
+}
+
+/// Whether writers to different sessions read this, so that none of them may lock it.
+pub fn is_common(key: &Key) -> bool {
+    match key {
+        Key::Row(key) => matches!(key.first(), Some(&(SEGMENT | OPEN_SEGMENT | DAMAGE_COUNT))),
+        Key::Block(_) => true,
+    }
 }
 
 pub fn single(kind: u8) -> Key {

@@ -19,6 +19,7 @@ pub struct Columns {
 }
 
 /// A note as its session keeps it.
+#[derive(Clone, Copy)]
 pub struct StoredNote<'a> {
     /// How many of the pool's bodies came before it.
     pub place: usize,
@@ -65,7 +66,7 @@ impl Columns {
         varint::write_bytes(note.value, &mut self.notes);
     }
 
-    pub fn notes(&self) -> impl Iterator<Item = StoredNote<'_>> {
+    pub fn notes(&self) -> impl Iterator<Item = StoredNote<'_>> + Clone {
         let mut rest = &self.notes[..];
         std::iter::from_fn(move || {
             Some(StoredNote {

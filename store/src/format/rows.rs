@@ -154,6 +154,12 @@ impl Segment {
         self.blocks(stream).iter().map(|block| block.len as usize).sum()
     }
 
+    /// The serial of a new block.
+    pub fn next_serial(&mut self, stream: Stream) -> u32 {
+        self.last_serial += 1;
+        if stream == Stream::Text { self.last_serial } else { self.last_serial | keys::NOT_TEXT }
+    }
+
     pub fn stored(&self) -> u64 {
         self.streams.iter().flatten().map(|block| u64::from(block.stored)).sum()
     }

@@ -4,11 +4,12 @@ use twox_hash::XxHash3_64;
 
 use super::stored_pool;
 use crate::Result;
+use crate::ahead::Needs;
 use crate::db::Db;
 use crate::error::unless_damaged;
 use crate::format::keys;
 use crate::format::records::Catalog;
-use crate::format::rows::Header;
+use crate::format::rows::{Header, Pool};
 
 /// With 40 bits, one absent id in 200,000 loads a pool in vain when the session has six million.
 const HASH_BYTES: usize = 5;
@@ -48,7 +49,21 @@ impl IdIndex {
         Ok(found.chain(self.unknown.iter().copied()).collect())
     }
 
+    /// Asks for what [`pools_of`](Self::pools_of) would fetch.
+    pub fn list_needs(&self, header: &Header, needs: &mut Needs) {
+        for number in self.pools..header.closed_pools {
+            let pool = needs.row::<Pool>(keys::closed_pool(header.id, number));
+            if let Some(Pool { id, ids: Some(serial), .. }) = pool {
+                needs.block(keys::block(id, serial));
+            }
+        }
+    }
+
     fn catch_up(&mut self, db: &Db, header: &Header) -> Result<()> {
+        let _scope = db.read_ahead(|needs| {
+            self.list_needs(header, needs);
+            Ok(())
+        })?;
         let mut added = Vec::new();
         let mut unknown = Vec::new();
         for number in self.pools..header.closed_pools {

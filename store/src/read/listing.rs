@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 use foldhash::{HashMap, HashSet};
 
 use super::{Damage, stored_pool};
+use crate::ahead::{Needs, Scope};
 use crate::backend::{Key, Purpose};
 use crate::db::{Db, decode_row};
 use crate::error::unless_damaged;
 use crate::format::keys::{self, Id};
-use crate::format::rows::{Address, Header, Home, Segment};
+use crate::format::rows::{Address, Header, Home, Pool, Segment};
 use crate::{BodyError, Result, Store};
 
 /// A session's name and sizes.
@@ -40,6 +41,26 @@ pub type Shares = HashMap<Id, f64>;
 impl Listed {
     pub fn find(db: &Db, address: Address) -> Result<Option<Self>> {
         Ok(db.row(&address.key())?.map(|header| Self { address, header }))
+    }
+
+    /// Asks for what [`info`](Self::info) reads.
+    pub fn list_size_needs(&self, needs: &mut Needs) {
+        let Header { id, closed_pools, pool: last, .. } = &self.header;
+        let closed: Vec<Pool> = (0..*closed_pools)
+            .filter_map(|number| needs.row(keys::closed_pool(*id, number)))
+            .collect();
+        for piece in closed.iter().chain([last]).flat_map(|pool| &pool.pieces) {
+            if let Home::Packed(packed) = piece.home {
+                needs.value(keys::by_id(keys::SEGMENT, packed.segment));
+            }
+        }
+    }
+
+    pub fn read_sizes_ahead<'a>(db: &'a Db, sessions: &[Self]) -> Result<Scope<'a>> {
+        db.read_ahead(|needs| {
+            sessions.iter().for_each(|session| session.list_size_needs(needs));
+            Ok(())
+        })
     }
 
     pub fn info(&self, db: &Db, shares: &mut Shares) -> Result<SessionInfo> {
@@ -103,7 +124,8 @@ fn share(db: &Db, segment: Id, shares: &mut Shares) -> Result<f64> {
     if let Some(&share) = shares.get(&segment) {
         return Ok(share);
     }
-    let row = unless_damaged(db.row::<Segment>(&keys::by_id(keys::SEGMENT, segment)))?.flatten();
+    let row =
+        unless_damaged(db.peek_row::<Segment>(&keys::by_id(keys::SEGMENT, segment)))?.flatten();
     let share = row.map_or(0.0, |row| row.stored() as f64 / row.weight.max(1) as f64);
     shares.insert(segment, share);
     Ok(share)
@@ -154,6 +176,8 @@ impl Store {
     /// it was read. It does not wait for other writers, and fails instead.
     pub fn keep_indexes(&self, sessions: &[SessionInfo]) -> Result<()> {
         self.db.transact(Purpose::Indexing, || {
+            let keys = sessions.iter().map(|session| keys::header(&self.tenant, &session.name));
+            let _scope = self.db.read_keys_ahead(keys)?;
             for session in sessions {
                 let found = Listed::find(&self.db, Address::new(&self.tenant, &session.name));
                 if let Some(Listed { address, mut header }) = unless_damaged(found)?.flatten()
@@ -170,8 +194,23 @@ impl Store {
 
     /// The tenant's sessions that can be listed, oldest first. Damage goes to `report`.
     pub fn readable_sessions(&self, mut report: impl FnMut(Damage)) -> Result<Vec<SessionInfo>> {
+        self.infos(&Listed::all(&self.db, Some(&self.tenant), &mut report)?)
+    }
+
+    /// Those of these sessions that are there and can be listed. None is opened.
+    pub fn sessions_named(&self, names: &[&str]) -> Result<Vec<SessionInfo>> {
+        let addresses: Vec<_> = names.iter().map(|name| Address::new(&self.tenant, name)).collect();
+        let _scope = self.db.read_keys_ahead(addresses.iter().map(Address::key))?;
+        let mut sessions = Vec::new();
+        for address in addresses {
+            sessions.extend(unless_damaged(Listed::find(&self.db, address))?.flatten());
+        }
+        self.infos(&sessions)
+    }
+
+    fn infos(&self, sessions: &[Listed]) -> Result<Vec<SessionInfo>> {
         let mut shares = Shares::default();
-        let sessions = Listed::all(&self.db, Some(&self.tenant), &mut report)?;
+        let _scope = Listed::read_sizes_ahead(&self.db, sessions)?;
         sessions.iter().map(|session| session.info(&self.db, &mut shares)).collect()
     }
 }

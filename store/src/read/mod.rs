@@ -16,5 +16,5 @@ pub use listing::{Listed, SessionInfo};
 pub use pool::PoolReader;
 pub use segment::{SegmentCache, View, read_stream};
 pub use session::{BodyInfo, BodyKey, Session};
-pub use source::{Source, stored_pool};
+pub use source::{Source, list_own_blocks, list_record_needs, stored_pool};
 pub use verify::{Damage, Verified};

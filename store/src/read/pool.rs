@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bodycut_fast::pack::{Index, Packer};
 use bodycut_reference::pack::content_hash_of;
+use foldhash::HashSet;
 use twox_hash::XxHash3_64;
 
 use super::Source;
@@ -16,6 +17,8 @@ use crate::{BodyError, Error, Result};
 
 /// How much of a streamed body is held at a time.
 const CHUNK: usize = 1 << 20;
+/// How much of one is fetched at a time from a remote backend. It is held compressed.
+const WINDOW: usize = 32 * CHUNK;
 
 /// A pool as it stood when it was opened.
 pub struct PoolReader {
@@ -105,7 +108,14 @@ impl PoolReader {
     ) -> Result<(), E> {
         let len = self.index.body_len(place);
         let mut hasher = XxHash3_64::new();
+        let mut window = None;
         for start in (0..len.max(1)).step_by(CHUNK) {
+            if start % WINDOW == 0 {
+                drop(window.take());
+                let spans =
+                    || self.index.spans_within(place, start..len.min(start + WINDOW)).collect();
+                window = Some(self.source.read_text_ahead(db, spans)?);
+            }
             let range = start..len.min(start + CHUNK);
             let mut chunk = vec![0; range.len()];
             let mut wanted = Vec::new();
@@ -170,6 +180,8 @@ impl PoolReader {
     fn load_pieces(&mut self, db: &Db, spans: &[Range<usize>]) -> Result<()> {
         let loaded_to =
             self.loaded.first().map_or(0, |first| if first.start == 0 { first.end } else { 0 });
+        let mut wanted: Vec<(Range<usize>, usize)> = Vec::new();
+        let mut starts = HashSet::default();
         for span in spans {
             let mut at = span.start;
             while span.end > loaded_to && at < span.end && !self.is_loaded(&(at..span.end)) {
@@ -178,12 +190,15 @@ impl PoolReader {
                 };
                 whole.end = whole.end.min(self.text.len());
                 at = whole.end;
-                if !self.is_loaded(&whole) {
-                    self.source.copy(db, &[(whole.clone(), whole.start)], &mut self.text)?;
-                    self.loaded.push(whole);
-                    bodycut_fast::pack::join_ranges(&mut self.loaded);
+                if !self.is_loaded(&whole) && starts.insert(whole.start) {
+                    wanted.push((whole.clone(), whole.start));
                 }
             }
+        }
+        if !wanted.is_empty() {
+            self.source.copy(db, &wanted, &mut self.text)?;
+            self.loaded.extend(wanted.into_iter().map(|(whole, _)| whole));
+            bodycut_fast::pack::join_ranges(&mut self.loaded);
         }
         Ok(())
     }

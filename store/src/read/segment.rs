@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use crate::db::Db;
+use crate::ahead::Needs;
+use crate::backend::Key;
+use crate::db::{Db, decode_row};
 use crate::format::keys::{self, Id};
 use crate::format::records::Layout;
 use crate::format::rows::{Packed, Segment, Stream};
@@ -48,7 +50,7 @@ impl SegmentCache {
         let view = match cached {
             Some(view) if packed.member < view.row.members => view,
             _ => {
-                let row = db.row(&keys::by_id(keys::SEGMENT, packed.segment))?;
+                let row = db.peek_row(&keys::by_id(keys::SEGMENT, packed.segment))?;
                 let view = Arc::new(View::load(db, packed.segment, row.ok_or(Error::Moved)?)?);
                 self.0.borrow_mut().put(packed.segment, view.clone());
                 view
@@ -58,6 +60,41 @@ impl SegmentCache {
             return Err(Error::Moved);
         }
         Ok(view)
+    }
+
+    /// Asks for what reading a member's records takes: the segment's row, its layout and its records.
+    /// Returns whether those have come already.
+    pub fn list_needs(&self, packed: Packed, needs: &mut Needs) -> bool {
+        let Packed { segment, member, .. } = packed;
+        let key = keys::by_id(keys::SEGMENT, segment);
+        if needs.has(&key) {
+            return true;
+        }
+        needs.value(key);
+        let Some(view) = self.0.borrow().peek(&segment).cloned() else {
+            needs.blocks(keys::blocks_after(segment, keys::NOT_TEXT));
+            return false;
+        };
+        needs.blocks(keys::blocks_after(segment, keys::NOT_TEXT | view.row.last_serial));
+        let end = view.row.len(Stream::Records);
+        // A member that is newer than the view starts in its last block, or in a newer one.
+        let records = view.layout.records.get(member as usize).cloned();
+        for block in view.record_blocks(records.unwrap_or(end.saturating_sub(1)..end)) {
+            needs.block(block);
+        }
+        false
+    }
+
+    /// If this row is a segment's, forgets a view that differs from it.
+    pub fn note_row(&self, key: &Key, stored: &[u8]) {
+        let id = keys::id_in(key);
+        let view = self.0.borrow().peek(&id).cloned();
+        if let Some(view) = view
+            && *key == keys::by_id(keys::SEGMENT, id)
+            && decode_row::<Segment>(key, stored.into()).ok().as_ref() != Some(&view.row)
+        {
+            self.forget(id);
+        }
     }
 
     pub fn forget(&self, segment: Id) {
@@ -78,6 +115,14 @@ impl View {
             }
             _ => Err(Error::damaged_block("a segment's layout is unreadable")),
         }
+    }
+
+    /// The blocks of its layout, and of this range of its records.
+    pub fn record_blocks(&self, records: Range<usize>) -> Vec<u64> {
+        let mut extents = Vec::new();
+        self.locate(Stream::Records, records, 0, &mut extents);
+        self.locate(Stream::Layout, 0..self.row.len(Stream::Layout), 0, &mut extents);
+        extents.iter().filter_map(|extent| extent.block).collect()
     }
 
     /// Adds the extents of a range of a stream, which is wanted at `out`.
@@ -139,6 +184,10 @@ pub fn copy(db: &Db, mut extents: Vec<Extent>, out: &mut [u8]) -> Result<()> {
     }
     extents.sort_by_key(|extent| extent.block);
     let by_block: Vec<_> = extents.chunk_by(|a, b| a.block == b.block).collect();
+    let _scope = db.read_ahead(|needs| {
+        by_block.iter().filter_map(|extents| extents[0].block).for_each(|block| needs.block(block));
+        Ok(())
+    })?;
     for group in by_block.chunks(BLOCKS_AT_ONCE) {
         let numbers: Vec<_> = group.iter().filter_map(|extents| extents[0].block).collect();
         for (extents, block) in group.iter().zip(db.blocks(&numbers)?) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{IdIndex, Listed, PoolReader, Source};
+use super::{IdIndex, Listed, PoolReader, Source, list_record_needs};
 use crate::db::Db;
 use crate::error::unless_damaged;
 use crate::format::rows::Pool;
@@ -57,14 +57,24 @@ impl BodyInfo {
 
 impl<'a> Session<'a> {
     pub(crate) fn open(db: &'a Db, listed: Listed) -> Result<Self> {
-        Ok(Self {
+        let _scope = db.read_ahead(|needs| {
+            list_record_needs(&listed.header.pool, 0, needs);
+            listed.list_size_needs(needs);
+            Ok(())
+        })?;
+        let mut session = Self {
             db,
             info: listed.info(db, &mut Default::default())?,
             pools: VecDeque::new(),
             readable: vec![None; listed.header.closed_pools as usize + 1],
             ids: IdIndex::default(),
             listed,
-        })
+        };
+        // Its records have come with its sizes, and are at hand only now.
+        if db.is_remote() {
+            session.pool(session.pool_count() - 1)?;
+        }
+        Ok(session)
     }
 
     /// Its name and sizes.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::segment::{Extent, copy, read_stream};
+use crate::ahead::{Needs, Scope};
 use crate::backend::Key;
 use crate::db::Db;
 use crate::error::unless_damaged;
@@ -26,6 +27,41 @@ pub fn stored_pool(db: &Db, header: &Header, number: u32) -> Result<Pool> {
     }
     let pool = db.row(&keys::closed_pool(header.id, number))?;
     pool.ok_or_else(|| Error::damaged_block("the list of a pool's blocks is missing"))
+}
+
+/// Asks for what reading a pool's records takes. Returns whether its segments are at hand.
+pub fn list_record_needs(pool: &Pool, from: usize, needs: &mut Needs) -> bool {
+    let mut has_segments = true;
+    for (_, piece) in with_records(pool, from) {
+        match piece.home {
+            Home::Own(own) => needs.block(keys::block(pool.id, own.serial)),
+            Home::Packed(packed) => has_segments &= needs.db.segments.list_needs(packed, needs),
+        }
+    }
+    has_segments
+}
+
+/// Asks for the blocks of these pieces of a pool, apart from those that are packed.
+pub fn list_own_blocks(pool: &Pool, pieces: &[Piece], needs: &mut Needs) {
+    for piece in pieces {
+        if let Home::Own(own) = piece.home {
+            needs.block(keys::block(pool.id, own.serial));
+        }
+    }
+}
+
+/// Each piece that has records, from the one with the body at `from` on, with its first body's place.
+fn with_records(pool: &Pool, from: usize) -> Vec<(usize, Piece)> {
+    let mut pieces = Vec::new();
+    let mut place = 0;
+    for &piece in &pool.pieces {
+        let has_records = !matches!(piece.home, Home::Own(own) if own.new_len.is_none());
+        if has_records && (from == 0 || place + piece.bodies as usize > from) {
+            pieces.push((place, piece));
+        }
+        place += piece.bodies as usize;
+    }
+    pieces
 }
 
 impl Source {
@@ -67,18 +103,17 @@ impl Source {
         from: usize,
     ) -> Result<Vec<(usize, Piece, Option<Columns>)>> {
         self.following(db, |source, is_last_try| {
+            let _scope = db.read_ahead(|needs| {
+                list_record_needs(&source.pool, from, needs);
+                Ok(())
+            })?;
             let mut runs = Vec::new();
-            let mut place = 0;
-            for &piece in &source.pool.pieces {
-                let has_records = !matches!(piece.home, Home::Own(own) if own.new_len.is_none());
-                if has_records && (from == 0 || place + piece.bodies as usize > from) {
-                    let columns = match source.columns(db, piece) {
-                        Err(Error::Moved) if is_last_try => None,
-                        columns => unless_damaged(columns)?,
-                    };
-                    runs.push((place, piece, columns));
-                }
-                place += piece.bodies as usize;
+            for (place, piece) in with_records(&source.pool, from) {
+                let columns = match source.columns(db, piece) {
+                    Err(Error::Moved) if is_last_try => None,
+                    columns => unless_damaged(columns)?,
+                };
+                runs.push((place, piece, columns));
             }
             Ok(runs)
         })
@@ -117,6 +152,24 @@ impl Source {
                 source.locate(db, range.clone(), *at, &mut extents)?;
             }
             copy(db, extents, out)
+        })
+    }
+
+    /// Asks for the blocks that hold a range of the pool's text.
+    pub fn list_text_needs(&self, range: Range<usize>, needs: &mut Needs) -> Result<()> {
+        let mut extents = Vec::new();
+        self.locate(needs.db, range, 0, &mut extents)?;
+        extents.iter().filter_map(|extent| extent.block).for_each(|block| needs.block(block));
+        Ok(())
+    }
+
+    pub fn read_text_ahead<'a>(
+        &self,
+        db: &'a Db,
+        ranges: impl Fn() -> Vec<Range<usize>>,
+    ) -> Result<Scope<'a>> {
+        db.read_ahead(|needs| {
+            ranges().into_iter().try_for_each(|range| self.list_text_needs(range, needs))
         })
     }
 
@@ -185,18 +238,12 @@ impl Source {
                     Home::Packed(packed) => {
                         let view = db.segments.view(db, packed)?;
                         // A view from before a removal or a compaction names other blocks.
-                        let row = db.row(&keys::by_id(keys::SEGMENT, view.id))?;
+                        let row = db.peek_row(&keys::by_id(keys::SEGMENT, view.id))?;
                         if row.as_ref() != Some(&view.row) {
                             return Err(Error::Moved);
                         }
                         let records = view.layout.records[packed.member as usize].clone();
-                        view.locate(Stream::Records, records, 0, &mut extents);
-                        view.locate(
-                            Stream::Layout,
-                            0..view.row.len(Stream::Layout),
-                            0,
-                            &mut extents,
-                        );
+                        blocks.extend(view.record_blocks(records));
                     }
                 }
             }
@@ -229,9 +276,11 @@ impl Source {
                     segments.push(keys::by_id(keys::SEGMENT, packed.segment));
                 }
             }
-            let segments = db.fetch(&segments)?;
+            db.ahead.forget(&segments);
+            let segments = db.stored(&segments)?;
             // This comes second, so that a removal which changed a segment is seen as one.
             if let Some((key, session, number)) = self.origin.clone() {
+                db.ahead.forget(&[key.clone(), keys::closed_pool(session, number)]);
                 let header = current_header(db, &key, session)?;
                 let pool = stored_pool(db, &header, number)?;
                 *self = Self { origin: self.origin.take(), ..Self::fixed(pool) };

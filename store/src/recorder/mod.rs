@@ -1,5 +1,6 @@
 //! Recording without waiting for the disk: a bounded queue, and a writer in the background.
 
+mod job;
 mod queue;
 mod upkeep;
 mod writer;
@@ -10,6 +11,7 @@ use std::thread::{self, JoinHandle};
 use bodycut_reference::Bytes;
 
 use crate::{Batch, Error, Result, Store};
+pub use job::Job;
 use queue::{Item, Queue};
 
 /// How much of a body [`Recorder::record`] keeps.
@@ -142,6 +144,7 @@ impl Recorder {
     /// Queues `work` that holds about `size` bytes, and calls `done` once it is durable or has failed.
     ///
     /// An error from `work` fails its whole group, so it should deal with [`Error::Body`] itself.
+    /// With PostgreSQL the outcome may be [`Error::Raced`], which a [`Job`] is spared.
     pub fn submit(
         &self,
         tenant: &str,
@@ -149,21 +152,12 @@ impl Recorder {
         work: impl FnOnce(&mut Batch) -> Result<()> + Send + 'static,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
-        let job = Item::Job { work: Box::new(work), done: Box::new(done), is_awaited: true };
-        self.queue.push(tenant, size, job)
+        self.submit_job(tenant, size, job::Once::new(work, done))
     }
 
-    /// [`submit`](Self::submit) for work that nobody waits for. It gathers for up to 50 ms, and so
-    /// shares its commit with more.
-    pub fn submit_unawaited(
-        &self,
-        tenant: &str,
-        size: usize,
-        work: impl FnOnce(&mut Batch) -> Result<()> + Send + 'static,
-        done: impl FnOnce(Result<()>) + Send + 'static,
-    ) -> Result<()> {
-        let job = Item::Job { work: Box::new(work), done: Box::new(done), is_awaited: false };
-        self.queue.push(tenant, size, job)
+    /// Queues a job that holds about `size` bytes.
+    pub fn submit_job(&self, tenant: &str, size: usize, job: impl Job + 'static) -> Result<()> {
+        self.queue.push(tenant, size, Item::Job(Box::new(job)))
     }
 
     /// Waits until all that [`record`](Self::record) has queued is dealt with.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bodycut_reference::Bytes;
 
-use super::{Activity, Counts};
-use crate::{Batch, Error, Result};
+use super::{Activity, Counts, Job};
+use crate::{Body, Error, Result};
 
 /// How long bodies that nobody waits for may gather before they are written.
 const LINGER: Duration = Duration::from_millis(50);
@@ -19,9 +19,6 @@ const MAX_SPARE_BYTES: usize = 16 << 20;
 /// What a queued item costs beyond its own bytes.
 const ITEM_OVERHEAD: usize = 128;
 
-pub type Work = Box<dyn FnOnce(&mut Batch) -> Result<()> + Send>;
-pub type Done = Box<dyn FnOnce(Result<()>) + Send>;
-
 pub enum Item {
     /// A session's name and an id, end to end, and then the body unless that is `owned`.
     Body {
@@ -30,18 +27,26 @@ pub enum Item {
         body_at: usize,
         owned: Option<Bytes>,
     },
-    Job {
-        work: Work,
-        done: Done,
-        is_awaited: bool,
-    },
+    Job(Box<dyn Job>),
     /// Its sender is dropped once all before it is dealt with.
     Flush(#[allow(dead_code, reason = "it is held to be dropped")] mpsc::Sender<()>),
 }
 
 impl Item {
     pub fn is_awaited(&self) -> bool {
-        matches!(self, Self::Flush(_) | Self::Job { is_awaited: true, .. })
+        match self {
+            Self::Body { .. } => false,
+            Self::Job(job) => job.is_awaited(),
+            Self::Flush(_) => true,
+        }
+    }
+
+    /// Its session and its body, if it is one.
+    pub fn body(&self) -> Option<(&str, Body<'_>)> {
+        let Self::Body { buffer, id_at, body_at, owned } = self else { return None };
+        let (names, copied) = buffer.split_at(*body_at);
+        let (session, id) = str::from_utf8(names).expect("it was text").split_at(*id_at);
+        Some((session, Body::request(id, owned.as_deref().unwrap_or(copied))))
     }
 }
 
@@ -123,18 +128,17 @@ impl Queue {
         Ok(())
     }
 
-    /// The next item, whose tenant's name replaces the contents of `tenant`.
-    pub fn pop(&self, tenant: &mut String) -> Option<Item> {
+    /// The next item, with its tenant's name.
+    pub fn pop(&self) -> Option<(String, Item)> {
         let mut state = self.lock();
         state.is_awaited = !state.tenants.is_empty();
         let (name, mut items) = state.tenants.pop_front()?;
         let (item, size) = items.pop_front()?;
         state.bytes -= size;
-        tenant.clone_from(&name);
         if !items.is_empty() {
-            state.tenants.push_back((name, items));
+            state.tenants.push_back((name.clone(), items));
         }
-        Some(item)
+        Some((name, item))
     }
 
     /// Waits until there is a reason to write. False once all is done for good.

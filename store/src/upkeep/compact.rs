@@ -65,7 +65,7 @@ impl Store {
             done += jobs.iter().map(|job| job.len as u64).sum::<u64>();
             progress(done, total);
         }
-        db.backend.tidy(Chore::Erase)
+        db.backend.tidy(Chore::Vacuum)
     }
 }
 
@@ -127,7 +127,9 @@ fn runs(db: &Db, owner: Id, blocks: &[Block], most: usize) -> Result<Vec<Range<u
 /// The blocks of pools that are too long to pack.
 fn pool_jobs(db: &Db) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
-    for Listed { address, header } in Listed::all(db, None, &mut |_| ())? {
+    let sessions = Listed::all(db, None, &mut |_| ())?;
+    let _scope = Listed::read_sizes_ahead(db, &sessions)?;
+    for Listed { address, header } in sessions {
         for number in 0..=header.closed_pools {
             let pool = unless_damaged(stored_pool(db, &header, number))?.unwrap_or_default();
             // What is still offered has landed since packing, and will be packed in its turn.
@@ -177,14 +179,10 @@ impl Job {
                 else {
                     return Ok(());
                 };
-                row.last_serial += 1;
-                let stored = db.put_block(self.owner, row.last_serial, encoded);
-                let block = Block {
-                    serial: Some(row.last_serial),
-                    len: self.len as u32,
-                    stored,
-                    level: COMPACT,
-                };
+                let serial = row.next_serial(*stream);
+                let stored = db.put_block(self.owner, serial, encoded);
+                let block =
+                    Block { serial: Some(serial), len: self.len as u32, stored, level: COMPACT };
                 row.streams[*stream as usize].splice(at..at + self.serials.len(), [block]);
                 db.put(key, &row);
             }

@@ -94,6 +94,7 @@ fn note_keys(db: &Db, tenant: &str, pool: Pool) -> Result<Vec<Key>> {
 }
 
 fn delete_notes(db: &Db, notes: &[(Key, Id)]) -> Result<()> {
+    let _scope = db.read_keys_ahead(notes.iter().map(|(key, _)| key.clone()))?;
     for (key, session) in notes {
         // Another session may have had a note under the key since.
         match unless_damaged(db.row::<NoteRow>(key))? {
@@ -224,10 +225,10 @@ impl Eraser<'_> {
             if after != before {
                 let encoded = block::encode(&after, old.level);
                 self.commit(|row| {
-                    row.last_serial += 1;
+                    let new_serial = row.next_serial(stream);
                     let block = &mut row.streams[stream as usize][at];
-                    block.serial = Some(row.last_serial);
-                    block.stored = db.put_block(id, row.last_serial, encoded);
+                    block.serial = Some(new_serial);
+                    block.stored = db.put_block(id, new_serial, encoded);
                     db.delete_block(id, serial);
                 })?;
             }

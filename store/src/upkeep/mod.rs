@@ -13,6 +13,7 @@ pub use remove::bury;
 pub use segment_writer::SegmentWriter;
 
 use crate::Result;
+use crate::ahead::{Needs, Scope};
 use crate::db::Db;
 use crate::format::keys::{self, Id};
 use crate::format::rows::{Address, Header, Pool};
@@ -35,6 +36,25 @@ impl PoolRow {
         };
         let pool = stored_pool(db, &header, number)?;
         Ok(Some(Self { address: address.clone(), header, number, pool }))
+    }
+
+    /// Asks for what [`read`](Self::read) reads.
+    fn list_needs(address: &Address, session: Id, number: u32, needs: &mut Needs) {
+        if needs.row::<Header>(address.key()).is_some_and(|header| number < header.closed_pools) {
+            needs.value(keys::closed_pool(session, number));
+        }
+    }
+
+    fn read_again_ahead<'a, 'b>(
+        db: &'a Db,
+        rows: impl Iterator<Item = &'b Self> + Clone,
+    ) -> Result<Scope<'a>> {
+        db.read_ahead(|needs| {
+            for row in rows.clone() {
+                Self::list_needs(&row.address, row.header.id, row.number, needs);
+            }
+            Ok(())
+        })
     }
 
     /// The same pool as it is stored now.

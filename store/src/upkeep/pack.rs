@@ -10,7 +10,7 @@ use crate::error::{unless_damaged, until_won};
 use crate::format::keys;
 use crate::format::records::Columns;
 use crate::format::rows::{Home, Offer, Packed, Piece, Pool, text_len};
-use crate::read::Source;
+use crate::read::{Source, list_own_blocks};
 use crate::write::merge_tail;
 use crate::{Error, Result, Store};
 
@@ -26,6 +26,8 @@ const ALWAYS_LOADED: usize = 4 << 20;
 const MAX_NEW_TEXT: usize = 4 << 20;
 const MAX_READ: usize = 16 << 20;
 const MAX_POOLS: usize = 256;
+/// About how much of the tails is fetched together.
+const READ_AT_ONCE: usize = 1 << 20;
 /// A long job seals whenever it has landed this many new bytes.
 const SEAL_BYTES: usize = 8 << 20;
 
@@ -74,6 +76,9 @@ impl Store {
     }
 
     pub(crate) fn upkeep_while(&mut self, goes_on: &dyn Fn() -> bool) -> Result<()> {
+        if !self.claims_upkeep()? {
+            return Ok(());
+        }
         self.pack(Eagerness::Staying, goes_on)?;
         if goes_on() {
             super::erase::sweep(&self.db)?;
@@ -84,8 +89,15 @@ impl Store {
 
     /// Packs until `deadline`. The next process to seal or to serve packs the rest.
     pub(crate) fn pack_until(&mut self, deadline: Instant) -> Result<()> {
-        self.pack(Eagerness::Stopping, &|| Instant::now() < deadline)?;
+        if self.claims_upkeep()? {
+            self.pack(Eagerness::Stopping, &|| Instant::now() < deadline)?;
+        }
         self.db.backend.tidy(Chore::Shrink)
+    }
+
+    /// Of the servers on one database, one packs for all. The others would only do its work again.
+    fn claims_upkeep(&self) -> Result<bool> {
+        self.db.backend.remote().map_or(Ok(true), |remote| remote.claim_upkeep())
     }
 
     fn pack_written(&mut self) -> Result<()> {
@@ -111,7 +123,14 @@ impl Store {
         let now = (self.clock)() / 1000;
         let mut by_tenant = BTreeMap::<String, Vec<PoolRow>>::new();
         let mut left = Vec::new();
-        for (_, Offer { address, session, number }) in self.db.rows(&[keys::UNPACKED])?.0 {
+        let (offers, _) = self.db.rows::<Offer>(&[keys::UNPACKED])?;
+        let scope = self.db.read_ahead(|needs| {
+            for (_, offer) in &offers {
+                PoolRow::list_needs(&offer.address, offer.session, offer.number, needs);
+            }
+            Ok(())
+        })?;
+        for (_, Offer { address, session, number }) in offers {
             let row = unless_damaged(PoolRow::read(&self.db, &address, session, number))?;
             let Some(row) = row.flatten() else { continue };
             let idle_for = now - row.header.updated;
@@ -126,6 +145,7 @@ impl Store {
                 left.push(row);
             }
         }
+        drop(scope);
         for (tenant, rows) in by_tenant {
             let waiting: usize = rows.iter().map(|row| text_len(row.tail())).sum();
             let cost = SegmentWriter::load_cost(&self.db, &tenant, self.segment.as_ref())?;
@@ -157,8 +177,12 @@ impl Store {
         let mut writer = None;
         let mut members = Vec::new();
         let mut read = 0;
-        for row in rows.iter().take(MAX_POOLS) {
-            let Some((columns, text)) = read_tail(db, row)? else {
+        let mut tails = VecDeque::new();
+        for at in 0..rows.len().min(MAX_POOLS) {
+            if tails.is_empty() {
+                tails = read_tails(db, rows.range(at..rows.len().min(MAX_POOLS)))?;
+            }
+            let Some((columns, text)) = tails.pop_front().flatten() else {
                 members.push(None);
                 continue;
             };
@@ -182,6 +206,7 @@ impl Store {
             writer.as_ref().map(|writer| writer.compress(db)).transpose().map_err(lost_race)?;
         let mut changed = Vec::new();
         let outcome = db.transact(Purpose::Adding, || {
+            let _scope = PoolRow::read_again_ahead(db, rows.range(..members.len()))?;
             for (at, (row, packed)) in rows.iter().zip(&members).enumerate() {
                 match unless_damaged(row.read_again(db))?.flatten() {
                     Some(now) if now.pool.pieces.starts_with(&row.pool.pieces) => {
@@ -217,13 +242,30 @@ fn lost_race(error: Error) -> Error {
 }
 
 /// The records and text of a pool's tail, unless it is empty, too long or damaged.
-fn read_tail(db: &Db, row: &PoolRow) -> Result<Option<(Columns, Vec<u8>)>> {
-    let tail = row.tail();
-    if tail.is_empty() || text_len(tail) > MAX_TAIL {
-        return Ok(None);
+type Tail = Option<(Columns, Vec<u8>)>;
+
+/// The tails of the first few of `rows`.
+fn read_tails<'a>(db: &Db, rows: impl Iterator<Item = &'a PoolRow>) -> Result<VecDeque<Tail>> {
+    let mut pools = Vec::new();
+    let mut bytes = 0;
+    for row in rows {
+        let tail = row.tail();
+        let is_packed = !tail.is_empty() && text_len(tail) <= MAX_TAIL;
+        pools.push(is_packed.then(|| Pool { pieces: tail.into(), ..Pool::new(row.pool.id) }));
+        bytes += text_len(tail);
+        if bytes >= READ_AT_ONCE {
+            break;
+        }
     }
-    let mut source = Source::fixed(Pool { pieces: tail.into(), ..Pool::new(row.pool.id) });
-    unless_damaged(source.contents(db))
+    let _scope = db.read_ahead(|needs| {
+        pools.iter().flatten().for_each(|pool| list_own_blocks(pool, &pool.pieces, needs));
+        Ok(())
+    })?;
+    let read = |pool: Option<Pool>| match pool {
+        Some(pool) => unless_damaged(Source::fixed(pool).contents(db)),
+        None => Ok(None),
+    };
+    pools.into_iter().map(read).collect()
 }
 
 /// Puts a member in the place of what was the pool's tail, and withdraws the offer of that tail.
@@ -248,6 +290,7 @@ fn replace_tail(db: &Db, before: &PoolRow, mut now: PoolRow, packed: Option<Pack
 }
 
 fn merge_tails(db: &Db, rows: &[PoolRow]) -> Result<()> {
+    let _scope = PoolRow::read_again_ahead(db, rows.iter())?;
     for row in rows {
         if let Some(Some(mut now)) = unless_damaged(row.read_again(db))? {
             let serial = now.pool.last_serial;

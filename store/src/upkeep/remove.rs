@@ -21,6 +21,7 @@ pub fn bury(db: &Db, Listed { address, header }: Listed) {
 
 impl Store {
     /// Deletes a session. When this returns, its bytes are in neither the file nor its log.
+    /// In PostgreSQL its rows are gone, and their bytes go when that vacuums and recycles its log.
     pub fn remove(&mut self, name: &str) -> Result<()> {
         let address = Address::new(&self.tenant, name);
         match self.remove_where(std::slice::from_ref(&address), |_| true) {
@@ -74,6 +75,7 @@ impl Store {
         let mut removed = Vec::new();
         for addresses in addresses.chunks(SESSIONS_PER_COMMIT) {
             let bury_all = || {
+                let _scope = db.read_keys_ahead(addresses.iter().map(Address::key))?;
                 let mut names = Vec::new();
                 for address in addresses {
                     if let Some(session) = Listed::find(db, address.clone())?

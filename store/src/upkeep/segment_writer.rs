@@ -158,8 +158,7 @@ impl SegmentWriter {
         for (stream, bytes) in &joined {
             for chunk in bytes.chunks(block_len(*stream)) {
                 chunks.push((*stream, row.blocks(*stream).len(), chunk));
-                row.last_serial += 1;
-                let serial = Some(row.last_serial);
+                let serial = Some(row.next_serial(*stream));
                 let block = Block { serial, len: chunk.len() as u32, stored: 0, level: PACKED };
                 row.streams[*stream as usize].push(block);
             }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bodycut_reference::pack::content_hash;
 
+use super::Wanted;
 use super::session::{OpenPool, Writer};
 use crate::backend::Purpose;
 use crate::db::Db;
@@ -16,6 +17,8 @@ use crate::read::{Listed, Session};
 use crate::{Body, BodyError, Error, Labels, Result, Store, upkeep};
 
 const MAX_NEW_BYTES: usize = 16 << 20;
+/// A remote backend locks each key of a commit, and has room for only so many.
+const MAX_REMOTE_KEYS: usize = 512;
 
 /// The session that a body goes to. It is made if it is not there.
 #[derive(Clone, Copy, Debug)]
@@ -87,7 +90,8 @@ impl Drop for Batch<'_> {
 }
 
 impl<'a> Batch<'a> {
-    pub(crate) fn begin(store: &'a mut Store) -> Result<Self> {
+    /// With nothing `wanted` the work cannot be done again, so it holds what it reads.
+    pub(crate) fn begin(store: &'a mut Store, wanted: Option<&Wanted>) -> Result<Self> {
         let tenant = store.tenant.clone();
         let started = Instant::now();
         let mut batch = Self {
@@ -100,17 +104,20 @@ impl<'a> Batch<'a> {
             bodies: 0,
             wire: 0,
         };
-        batch.take_turn()?;
+        batch.take_turn(wanted)?;
         batch.now = (batch.store.clock)() / 1000;
         Ok(batch)
     }
 
-    fn take_turn(&mut self) -> Result<()> {
+    fn take_turn(&mut self, wanted: Option<&Wanted>) -> Result<()> {
         let Store { db, cache, clock, .. } = &mut *self.store;
         db.begin(Purpose::Adding)?;
         self.started = Instant::now();
         self.new_bytes = 0;
-        cache.begin(db, clock())
+        if wanted.is_none() {
+            db.ahead.holds.set(true);
+        }
+        cache.begin(db, clock(), wanted.unwrap_or(&Wanted::default()))
     }
 
     pub(crate) fn commit(&mut self) -> Result<()> {
@@ -128,12 +135,23 @@ impl<'a> Batch<'a> {
         if self.store.is_seal_due() {
             self.store.seal()?;
         }
-        self.take_turn()
+        self.take_turn(None)
     }
 
     /// Makes session names refer to `tenant`'s sessions from here on.
     pub fn set_tenant(&mut self, tenant: &str) {
         tenant.clone_into(&mut self.tenant);
+    }
+
+    /// Fetches at once what `list` says is about to be used, if the store is in PostgreSQL.
+    pub fn read_ahead(&mut self, list: impl FnOnce(&mut Wanted)) -> Result<()> {
+        let Store { db, cache, .. } = &*self.store;
+        if db.is_remote() {
+            let mut wanted = Wanted::new(&self.tenant);
+            list(&mut wanted);
+            drop(db.read_ahead(|needs| wanted.list(cache, needs))?);
+        }
+        Ok(())
     }
 
     /// Lands a body unless the session holds it. Other bytes under its id are a conflict.
@@ -211,7 +229,11 @@ impl<'a> Batch<'a> {
         let row_key = keys::note(&self.tenant, kind, key);
         let (db, writer) = self.writer_or_new(session)?;
         writer.add_note(kind, key, value);
-        db.put(row_key, &NoteRow { session: writer.header.id, value: value.into() });
+        let id = writer.header.id;
+        db.put(row_key.clone(), &NoteRow { session: id, value: value.into() });
+        if db.is_remote() {
+            self.store.cache.known_notes.add(row_key, id, session);
+        }
         Ok(())
     }
 
@@ -237,6 +259,7 @@ impl<'a> Batch<'a> {
             let notes = session.pool(pool)?.noted.iter().flat_map(|columns| columns.notes());
             keys.extend(notes.map(|note| (note.kind, note.key.to_vec())));
         }
+        self.read_ahead(|wanted| keys.iter().for_each(|(kind, key)| wanted.note(*kind, key)))?;
         for (kind, key) in keys {
             if let Some(note) = self.note(kind, &key)?.filter(|note| note.session == from) {
                 self.set_note(to, kind, &key, &note.value)?;
@@ -268,7 +291,9 @@ impl<'a> Batch<'a> {
     /// Whether it has gone on for `time`, or has so many new bytes that storing them will take about
     /// as long as other writers should have to wait.
     pub fn is_due(&self, time: Duration) -> bool {
-        self.new_bytes > MAX_NEW_BYTES || self.started.elapsed() > time
+        let db = &self.store.db;
+        let has_many_keys = db.is_remote() && db.keys_used() > MAX_REMOTE_KEYS;
+        has_many_keys || self.new_bytes > MAX_NEW_BYTES || self.started.elapsed() > time
     }
 
     /// How many bodies it has landed, their bytes, and those that were no repeats.

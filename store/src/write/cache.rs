@@ -3,6 +3,7 @@
 use lru::LruCache;
 
 use super::session::Writer;
+use super::wanted::{KnownNotes, Wanted};
 use crate::Result;
 use crate::backend::Key;
 use crate::db::Db;
@@ -40,6 +41,9 @@ pub struct Cache {
     allowance: i64,
     /// How often `verify` had found damage when the last commit began.
     damage_count: Option<u64>,
+    /// How many connections a remote backend had made by then.
+    connections: Option<u64>,
+    pub known_notes: KnownNotes,
 }
 
 impl Cache {
@@ -53,10 +57,12 @@ impl Cache {
             now: 0,
             allowance: 0,
             damage_count: None,
+            connections: None,
+            known_notes: KnownNotes::default(),
         }
     }
 
-    pub fn begin(&mut self, db: &Db, now: i64) -> Result<()> {
+    pub fn begin(&mut self, db: &Db, now: i64, wanted: &Wanted) -> Result<()> {
         for key in std::mem::take(&mut self.touched) {
             self.forget(&key);
         }
@@ -64,8 +70,14 @@ impl Cache {
         let earned = (now - self.now).max(0).saturating_mul(CHECKED_PER_MS);
         self.allowance = self.allowance.saturating_add(earned).min(MOST_SAVED_UP);
         self.now = now;
+        db.ahead.drop_old_ids(now);
+        drop(db.read_ahead(|needs| wanted.list(self, needs))?);
+        let connections = db.backend.remote().map(|remote| remote.connections());
+        let has_lost_touch = std::mem::replace(&mut self.connections, connections)
+            .is_some_and(|before| Some(before) != connections);
         let damage_count = unless_damaged(db.row(&keys::single(keys::DAMAGE_COUNT)))?.flatten();
-        if damage_count != self.damage_count {
+        if damage_count != self.damage_count || has_lost_touch {
+            db.ahead.drop_ids();
             self.slots.clear();
             self.memory = 0;
             db.uncache()?;
@@ -86,6 +98,10 @@ impl Cache {
 
     pub fn committed(&mut self) {
         self.touched.clear();
+    }
+
+    pub fn cached(&self, key: &Key) -> Option<&Writer> {
+        self.slots.peek(key).map(|slot| &slot.writer)
     }
 
     pub fn forget(&mut self, key: &Key) {

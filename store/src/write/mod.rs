@@ -4,7 +4,9 @@ mod batch;
 mod cache;
 mod session;
 mod tail;
+mod wanted;
 
 pub use batch::{Appended, Batch, Note, Put, Taken, Target};
 pub use cache::Cache;
 pub use tail::merge_tail;
+pub use wanted::Wanted;

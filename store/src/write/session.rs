@@ -4,13 +4,14 @@ use bodycut_fast::pack::{JsonCheck, Packer};
 use bodycut_reference::pack::Op;
 
 use super::tail;
+use crate::ahead::Needs;
 use crate::db::Db;
 use crate::error::unless_damaged;
 use crate::format::block::{self, LOOSE};
 use crate::format::keys::{self, MAX_SERIAL};
 use crate::format::records::{Catalog, Columns, NewRecord, StoredNote, id_number};
 use crate::format::rows::{Address, Header, Home, Offer, Pool};
-use crate::read::{IdIndex, PoolReader, Source};
+use crate::read::{IdIndex, PoolReader, Source, list_record_needs};
 use crate::{Error, Result};
 
 /// A pool takes this many bodies, so that finding an id never loads more records than that.
@@ -64,6 +65,42 @@ impl OpenPool {
 #[derive(Clone, Copy)]
 pub struct Held(u32, usize);
 
+/// Whether loading a pool costs about as much as a few bodies of `len` bytes, or of its own.
+fn is_worth_loading(pool: &Pool, len: usize) -> bool {
+    let cost = pool.text_len() + RECORD_COST * pool.bodies() + MEMBER_COST * pool.tail_start();
+    let usual_len = len.max(LONGEST_COUNTED.min((pool.longest_kib as usize) << 10));
+    cost <= ALWAYS_LOADED.max(LOADED_BODIES * usual_len)
+}
+
+/// Asks for what a writer needs to go on from what it has in memory to what is `stored`.
+pub fn list_needs(
+    cached: Option<&Writer>,
+    stored: &Header,
+    takes_bodies: bool,
+    needs: &mut Needs,
+) -> Result<()> {
+    let pool = &stored.pool;
+    tail::list_needs(pool, 0, needs);
+    if takes_bodies {
+        cached.map_or(&IdIndex::default(), |writer| &writer.old_ids).list_needs(stored, needs);
+    }
+    let in_memory =
+        cached.filter(|writer| writer.header.pool.id == pool.id).map(|writer| &writer.last);
+    let (bodies, text_len) = match in_memory {
+        Some(Last::All(open)) => (open.catalog.entries.len(), open.packer.pool().len()),
+        _ if takes_bodies => (0, if is_worth_loading(pool, 0) { 0 } else { pool.text_len() }),
+        _ => return Ok(()),
+    };
+    if bodies >= pool.bodies() {
+        return Ok(());
+    }
+    // Only a segment's layout says where a member's text is, so that may take another round trip.
+    if list_record_needs(pool, bodies, needs) {
+        Source::fixed(pool.clone()).list_text_needs(text_len..pool.text_len(), needs)?;
+    }
+    Ok(())
+}
+
 impl Writer {
     pub fn new(address: Address, header: Header) -> Self {
         Self {
@@ -86,6 +123,14 @@ impl Writer {
         };
         let old = self.old.as_ref().map_or(0, |(_, reader)| reader.memory());
         1536 + last + old + self.old_ids.memory()
+    }
+
+    /// Asks for what it will need if another writer has added a little, before that is known.
+    pub fn list_likely_needs(&self, needs: &mut Needs) {
+        let pool = &self.header.pool;
+        needs.blocks(keys::blocks_after(pool.id, pool.last_serial));
+        tail::list_needs(pool, 4, needs);
+        self.old_ids.list_needs(&self.header, needs);
     }
 
     /// Takes in what other writers and upkeep have done to the session since the last commit.
@@ -191,9 +236,11 @@ impl Writer {
         self.header.pool.pieces.iter().map(|piece| cost(piece.home)).sum()
     }
 
-    /// Makes sure that what is in memory can still be read from the store.
+    /// Makes sure that what is in memory can still be read from the store. A database server would
+    /// have to send it all again, and is trusted instead.
     pub fn check(&mut self, db: &Db) -> Result<()> {
         if let Last::All(_) = self.last
+            && !db.is_remote()
             && !self.source(db, self.header.closed_pools)?.is_sound(db)?
         {
             // Read again, the pool shows its damage to whoever asks for a body.
@@ -247,9 +294,7 @@ impl Writer {
             self.last = Last::All(Box::default());
             return Ok(());
         }
-        let cost = pool.text_len() + RECORD_COST * pool.bodies() + MEMBER_COST * pool.tail_start();
-        let usual_len = len.max(LONGEST_COUNTED.min((pool.longest_kib as usize) << 10));
-        if cost > ALWAYS_LOADED.max(LOADED_BODIES * usual_len) {
+        if !is_worth_loading(pool, len) {
             return Ok(());
         }
         self.last_catalog(db)?;

@@ -4,12 +4,13 @@
 //! are merged and compressed together. Packing does better still, once the session is idle.
 
 use crate::Result;
+use crate::ahead::Needs;
 use crate::db::Db;
 use crate::error::unless_damaged;
 use crate::format::block::{self, BLOCK_TEXT, LOOSE, MERGED};
 use crate::format::records::Columns;
 use crate::format::rows::{Home, Own, Piece, Pool, text_len};
-use crate::read::Source;
+use crate::read::{Source, list_own_blocks};
 
 /// How many small blocks a pool may end in. Merging costs up to a block's worth of compression.
 const MAX_SMALL: usize = 32;
@@ -27,8 +28,10 @@ pub fn append(
     merges: bool,
 ) -> Result<bool> {
     let small = &pool.pieces[first_small(pool)..];
-    let is_due = merges || small.len() >= MAX_SMALL || text_len(small) + text.len() >= BLOCK_TEXT;
-    if !is_due || small.is_empty() {
+    let is_due = merges || is_full(small) || text_len(small) + text.len() >= BLOCK_TEXT;
+    // The blocks to merge are fetched before a commit's text is known, so that waits for the next.
+    let must_wait = db.is_remote() && !merges && !is_full(small);
+    if !is_due || small.is_empty() || must_wait {
         write(db, pool, columns, text, text.len(), if is_due { MERGED } else { LOOSE });
         return Ok(true);
     }
@@ -49,6 +52,18 @@ pub fn append(
     all_text.extend(text);
     write(db, pool, &all_columns, &all_text, new_len, MERGED);
     Ok(true)
+}
+
+fn is_full(small: &[Piece]) -> bool {
+    small.len() >= MAX_SMALL || text_len(small) >= BLOCK_TEXT
+}
+
+/// Asks for the blocks that [`append`] would merge, after `coming` more have been added.
+pub fn list_needs(pool: &Pool, coming: usize, needs: &mut Needs) {
+    let small = &pool.pieces[first_small(pool)..];
+    if is_full(small) || small.len() + coming >= MAX_SMALL {
+        list_own_blocks(pool, small, needs);
+    }
 }
 
 /// Merges a pool's last blocks if any of them is loose.

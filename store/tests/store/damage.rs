@@ -1,19 +1,22 @@
 //! Damage is mended or reported, costs only what uses it, and is never built on.
 
 use bodycut_sim::Rng;
-use bodycut_store::{BodyError, CopyEvent, Error, Selection, Store};
+use bodycut_store::{BodyError, CopyEvent, Error, Location, Selection, Store};
 
-use crate::scratch::{Scratch, append_all, assert_sound, conversation, share_a_prompt};
+use crate::faulty::{blocks, overwrite};
+use crate::scratch::{
+    Scratch, append_all, assert_sound, conversation, on_both_backends, share_a_prompt,
+};
 
 /// Changes the block that holds `needle`, given where that starts.
 fn spoil(scratch: &Scratch, needle: &[u8], change: impl Fn(&mut [u8], usize)) {
-    scratch.sql(|db| {
-        let select = "SELECT key, value, instr(value, ?1) - 1 FROM blobs WHERE instr(value, ?1)";
-        let (key, mut value, at): (i64, Vec<u8>, usize) =
-            db.query_row(select, [needle], |row| row.try_into()).unwrap();
-        change(&mut value, at);
-        db.execute("UPDATE blobs SET value = ? WHERE key = ?", (value, key)).unwrap();
-    });
+    let backend = Location::new(&scratch.path).backend(false, |_, _| ()).unwrap();
+    let mut blocks = blocks(&*backend).into_iter();
+    let find =
+        |(key, value): (_, Vec<u8>)| Some((memchr::memmem::find(&value, needle)?, key, value));
+    let (at, key, mut value) = blocks.find_map(find).unwrap();
+    change(&mut value, at);
+    overwrite(&*backend, key, value);
 }
 
 fn wipe(value: &mut [u8], _: usize) {
@@ -22,42 +25,48 @@ fn wipe(value: &mut [u8], _: usize) {
 
 #[test]
 fn a_flipped_bit_in_a_shared_prompt_is_mended_and_compact_makes_that_last() {
-    let scratch = Scratch::new();
-    share_a_prompt(&mut scratch.open(), 200);
-    spoil(&scratch, &Rng::new(1).bytes(60_000)[1000..1032], |value, at| value[at] ^= 4);
-    let mut store = scratch.open();
-    for mended in [1, 0] {
-        let verified = store.verify(|damage| panic!("{damage}")).unwrap();
-        assert_eq!((verified.bodies, verified.mended), (200, mended));
-        store.compact(|_, _| ()).unwrap();
-    }
+    on_both_backends(|| {
+        let scratch = Scratch::new();
+        share_a_prompt(&mut scratch.open(), 200);
+        spoil(&scratch, &Rng::new(1).bytes(60_000)[1000..1032], |value, at| value[at] ^= 4);
+        let mut store = scratch.open();
+        for mended in [1, 0] {
+            let verified = store.verify(|damage| panic!("{damage}")).unwrap();
+            assert_eq!((verified.bodies, verified.mended), (200, mended));
+            store.compact(|_, _| ()).unwrap();
+        }
+    });
 }
 
 #[test]
 fn damage_costs_only_the_bodies_that_it_touches() {
-    let scratch = Scratch::new();
-    let bodies: Vec<_> = (0..7).map(|seed| Rng::new(seed).bytes(1 << 19)).collect();
-    append_all(&mut scratch.open(), "s", &bodies);
-    spoil(&scratch, &bodies[2][100..132], wipe);
+    on_both_backends(|| {
+        let scratch = Scratch::new();
+        let bodies: Vec<_> = (0..7).map(|seed| Rng::new(seed).bytes(1 << 19)).collect();
+        append_all(&mut scratch.open(), "s", &bodies);
+        spoil(&scratch, &bodies[2][100..132], wipe);
 
-    let mut store = scratch.open();
-    let mut found = Vec::new();
-    assert_eq!(store.verify(|damage| found.push(damage.id)).unwrap().bodies, 5);
-    assert_eq!(found, [Some("3".into()), Some("4".into())]);
-    assert!(matches!(store.get("s", "3"), Err(Error::Body(BodyError::Damaged { .. }))));
+        let mut store = scratch.open();
+        let mut found = Vec::new();
+        assert_eq!(store.verify(|damage| found.push(damage.id)).unwrap().bodies, 5);
+        assert_eq!(found, [Some("3".into()), Some("4".into())]);
+        assert!(matches!(store.get("s", "3"), Err(Error::Body(BodyError::Damaged { .. }))));
 
-    let salvage = Scratch::new();
-    let mut left_out = 0;
-    let count = |event| left_out += u32::from(matches!(event, CopyEvent::Damaged(_)));
-    store.copy_to(&mut salvage.open(), Selection::Everything, count).unwrap();
-    assert_eq!((left_out, assert_sound(&salvage.open())), (2, 5));
+        let salvage = Scratch::new();
+        let mut left_out = 0;
+        let count = |event| left_out += u32::from(matches!(event, CopyEvent::Damaged(_)));
+        store.copy_to(&mut salvage.open(), Selection::Everything, count).unwrap();
+        assert_eq!((left_out, assert_sound(&salvage.open())), (2, 5));
 
-    // New bodies do not lean on damaged text, and upkeep goes around it.
-    append_all(&mut store, "s", &bodies[2..3]);
-    store.compact(|_, _| ()).unwrap();
-    assert!(store.get("s", "7").unwrap() == bodies[6] && store.get("s", "8").unwrap() == bodies[2]);
-    store.remove("s").unwrap();
-    assert_eq!(assert_sound(&store), 0);
+        // New bodies do not lean on damaged text, and upkeep goes around it.
+        append_all(&mut store, "s", &bodies[2..3]);
+        store.compact(|_, _| ()).unwrap();
+        assert!(
+            store.get("s", "7").unwrap() == bodies[6] && store.get("s", "8").unwrap() == bodies[2]
+        );
+        store.remove("s").unwrap();
+        assert_eq!(assert_sound(&store), 0);
+    });
 }
 
 #[test]

@@ -8,13 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::panic::catch_unwind;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use bodycut_sim::Rng;
-use bodycut_store::backend::Key;
-use bodycut_store::{Error, Put, Result, Selection, Store};
+use bodycut_store::backend::{Backend, Key};
+use bodycut_store::{Error, Location, Put, Result, Selection, Store};
 
-use crate::memory::{BEFORE_CALL, Bug, FAULTS, Fault, INJECTED, Memory};
+use crate::faulty::{
+    BEFORE_CALL, Bug, FAULTS, Fault, Faulty, INJECTED, blocks, decompressed, overwrite,
+};
+use crate::memory::Memory;
+use crate::scratch::{Scratch, on_both_backends};
 
 const SESSIONS: usize = 5;
 
@@ -27,6 +31,7 @@ struct Plan {
     /// The one call that fails, and how.
     only_fault: Option<(usize, Fault)>,
     bug: Option<Bug>,
+    is_remote: bool,
 }
 
 /// What a session must hold.
@@ -46,12 +51,16 @@ enum Claim {
     All,
 }
 
+/// A store, and whether it has crashed.
+type Connection = (Store, Arc<AtomicBool>);
+
 struct World {
     plan: Plan,
     rng: RefCell<Rng>,
-    memory: Memory,
+    /// A connection that never fails.
+    backend: Box<dyn Backend>,
     clock: Arc<AtomicI64>,
-    connections: [RefCell<Option<(Store, Memory)>>; 3],
+    connections: [RefCell<Option<Connection>>; 3],
     model: RefCell<BTreeMap<usize, Held>>,
     /// The secrets of removed sessions.
     removed: RefCell<Vec<Vec<u8>>>,
@@ -75,15 +84,15 @@ impl World {
         self.rng.borrow_mut().bytes(len).iter().map(|byte| b'a' + byte % 26).collect()
     }
 
-    fn store(&self, memory: Memory) -> Store {
-        let mut store = Store::with_backend(Box::new(memory));
+    fn store(&self, backend: Box<dyn Backend>) -> Store {
+        let mut store = Store::with_backend(backend);
         let clock = self.clock.clone();
         store.set_clock(move || clock.load(Relaxed));
         store
     }
 
     fn observer(&self) -> Store {
-        self.store(self.memory.sound())
+        self.store(self.backend.connect().unwrap())
     }
 
     fn before_call(&self) -> Option<Fault> {
@@ -111,11 +120,13 @@ impl World {
         let first = self.below(3);
         let mut slots = self.connections.iter().cycle().skip(first);
         let mut slot = slots.find_map(|slot| slot.try_borrow_mut().ok()).unwrap();
-        let (store, memory) = slot.get_or_insert_with(|| {
-            let memory = Memory { is_faulty: true, bug: self.plan.bug, ..self.memory.sound() };
-            let mut store = self.store(memory.clone());
+        let (store, has_crashed) = slot.get_or_insert_with(|| {
+            let has_crashed = Arc::<AtomicBool>::default();
+            let inner = self.backend.connect().unwrap();
+            let faulty = Faulty { inner, bug: self.plan.bug, has_crashed: has_crashed.clone() };
+            let mut store = self.store(Box::new(faulty));
             store.set_memory_budget([1, 30_000, 100 << 20, 100 << 20][self.below(4)]);
-            (store, memory)
+            (store, has_crashed)
         });
         let session = self.below(SESSIONS);
         let action = self.below(24);
@@ -143,7 +154,7 @@ impl World {
             22 => self.compact(store),
             _ => {}
         }
-        if action == 23 || memory.has_crashed.load(Relaxed) {
+        if action == 23 || has_crashed.load(Relaxed) {
             *slot = None;
         }
         self.claims.borrow_mut().pop();
@@ -204,7 +215,7 @@ impl World {
     }
 
     fn copy(&self, store: &Store) {
-        let mut other = self.store(Memory::default());
+        let mut other = self.store(Box::new(Memory::default()));
         if self.allowed(store.copy_to(&mut other, Selection::Everything, |_| ())).is_some() {
             self.assert_holds_all(&other);
         }
@@ -212,19 +223,20 @@ impl World {
 
     /// A flipped bit costs nothing. A wiped block costs what cannot be read at once, and no more.
     fn damage(&self) {
-        let blocks = self.memory.blocks();
-        let Some(key) = blocks.get(self.below(blocks.len().max(1))) else { return };
-        let mut values = self.memory.values.lock().unwrap();
-        let value = values.get_mut(key).unwrap();
+        let blocks = blocks(&*self.backend);
+        let Some((key, mut value)) = blocks.get(self.below(blocks.len().max(1))).cloned() else {
+            return;
+        };
         if self.below(4) > 0 {
             if self.flipped.borrow_mut().insert(key.clone()) {
                 let at = self.below(value.len());
                 value[at] ^= 1 << self.below(8);
+                overwrite(&*self.backend, key, value);
             }
             return;
         }
         value.fill(0);
-        drop(values);
+        overwrite(&*self.backend, key, value);
         self.has_damage.set(true);
         let observer = self.observer();
         let mut is_reported = false;
@@ -236,7 +248,7 @@ impl World {
     }
 
     fn assert_erased(&self, secrets: &[Vec<u8>]) {
-        let all = self.memory.decompressed();
+        let all = decompressed(&*self.backend);
         // The cutter may have found the ends of a secret elsewhere.
         let stays = |secret: &Vec<u8>| memchr::memmem::find(&all, &secret[8..40]).is_some();
         assert!(!secrets.iter().any(stays), "removed text is still stored");
@@ -261,11 +273,11 @@ impl World {
 }
 
 /// Returns how many backend calls there were, and all that is stored in the end.
-fn simulate(plan: Plan) -> (usize, Vec<u8>) {
+fn simulate_on(backend: Box<dyn Backend>, plan: Plan) -> (usize, Vec<u8>) {
     let world = Rc::new(World {
         plan,
         rng: Rng::new(plan.seed).into(),
-        memory: Memory::default(),
+        backend,
         clock: Arc::default(),
         connections: Default::default(),
         model: RefCell::default(),
@@ -288,25 +300,42 @@ fn simulate(plan: Plan) -> (usize, Vec<u8>) {
     }
     BEFORE_CALL.set(None);
     world.assert_holds_all(&world.observer());
-    let stored = world.memory.decompressed();
+    let stored = decompressed(&*world.backend);
 
     // With every session removed, no block is left.
     let mut store = world.observer();
     store.remove_idle_since(i64::MAX).unwrap();
     store.compact(|_, _| ()).unwrap();
-    assert_eq!(world.memory.blocks(), []);
+    assert_eq!(blocks(&*world.backend), []);
     (world.calls.get(), stored)
 }
 
+fn simulate(plan: Plan) -> (usize, Vec<u8>) {
+    simulate_on(Box::new(if plan.is_remote { Memory::remote() } else { Memory::default() }), plan)
+}
+
 fn rough(seed: u64) -> Plan {
-    Plan { seed, steps: 120, is_rough: true, ..Plan::default() }
+    Plan { seed, steps: 120, is_rough: true, is_remote: seed % 4 >= 2, ..Plan::default() }
 }
 
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_removed_stays() {
-    for seed in bodycut_sim::seeds(0..200) {
+    for seed in bodycut_sim::seeds(0..400) {
         simulate(rough(seed));
     }
+}
+
+#[test]
+fn the_same_holds_on_real_backends() {
+    on_both_backends(|| {
+        for seed in bodycut_sim::seeds(0..12) {
+            let scratch = Scratch::new();
+            simulate_on(
+                Location::new(&scratch.path).backend(true, |_, _| ()).unwrap(),
+                rough(seed),
+            );
+        }
+    });
 }
 
 #[test]
@@ -316,7 +345,15 @@ fn a_seed_replays() {
 
 #[test]
 fn each_backend_call_may_fail_in_each_way() {
-    let plan = Plan { seed: 2, steps: 36, ..Plan::default() };
+    fail_each_call(Plan { seed: 2, steps: 36, ..Plan::default() });
+}
+
+#[test]
+fn each_round_trip_may_fail_in_each_way() {
+    fail_each_call(Plan { seed: 2, steps: 48, is_remote: true, ..Plan::default() });
+}
+
+fn fail_each_call(plan: Plan) {
     let (calls, _) = simulate(plan);
     assert!(calls > 200, "{calls}");
     for call in 0..calls {

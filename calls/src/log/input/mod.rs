@@ -36,12 +36,12 @@ pub enum Kind {
 
 impl Input {
     /// Checks that every argument can be read, before anything lands. `store` is never an input.
-    pub fn discover(arguments: &[PathBuf], store: &Path) -> crate::Result<Vec<Self>> {
+    pub fn discover(arguments: &[PathBuf], store: Option<&Path>) -> crate::Result<Vec<Self>> {
         let kinds = Self::kinds(arguments, store).map_err(crate::Error::of_file)?;
         Ok(kinds.into_iter().map(Self).collect())
     }
 
-    fn kinds(arguments: &[PathBuf], store: &Path) -> Result<Vec<Kind>> {
+    fn kinds(arguments: &[PathBuf], store: Option<&Path>) -> Result<Vec<Kind>> {
         let mut inputs = Vec::new();
         let mut sd_files = Vec::new();
         for path in arguments {
@@ -77,7 +77,7 @@ impl Input {
         Ok(inputs)
     }
 
-    fn add_folder(folder: &Path, store: &Path, inputs: &mut Vec<Kind>) -> Result<()> {
+    fn add_folder(folder: &Path, store: Option<&Path>, inputs: &mut Vec<Kind>) -> Result<()> {
         let mut files = files_under(folder)?;
         files.retain(|file| !is_part_of(store, file));
         ensure!(!files.is_empty(), "it has no files");
@@ -150,7 +150,8 @@ pub fn identity(path: &Path) -> Option<Vec<u8>> {
 }
 
 /// Whether `path` is the store's file, or one that SQLite keeps beside it.
-fn is_part_of(store: &Path, path: &Path) -> bool {
+fn is_part_of(store: Option<&Path>, path: &Path) -> bool {
+    let Some(store) = store else { return false };
     let is_named_so = store
         .file_name()
         .zip(path.file_name())

@@ -385,7 +385,7 @@ impl Backend for Sqlite {
     fn tidy(&self, chore: Chore) -> Result<()> {
         match chore {
             Chore::Uncache => Ok(self.lock().release_memory()?),
-            Chore::Erase => self.erase(),
+            Chore::Erase | Chore::Vacuum => self.erase(),
             _ if matches!(self.mode(), Mode::ReadOnly(_)) => Ok(()),
             Chore::Checkpoint => run_to_end(&self.lock(), "PRAGMA wal_checkpoint(PASSIVE)"),
             Chore::Shrink => self.shrink(),
