@@ -6,8 +6,13 @@ mod harness;
 
 #[test]
 fn every_scenario_runs_and_drops_nothing() {
-    let record = harness::measure(&harness::Plan::quick(), |_| true);
+    let mut plan = harness::Plan::quick();
+    plan.has_postgres = harness::rig::database::named().is_some();
+    let record = harness::measure(&plan, |_| true);
     for (name, table) in harness::tables::TABLES {
+        if name.starts_with("postgres") && !plan.has_postgres {
+            continue;
+        }
         assert!(table(&record).lines().count() > 2, "{name} has no rows");
     }
     let total = |section: &str, key: &str| {

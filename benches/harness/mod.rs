@@ -9,12 +9,13 @@ mod fairness;
 mod field;
 mod flat;
 mod overhead;
+mod postgres;
 mod probe;
 mod proxy;
 mod receiver;
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
-mod rig;
+pub mod rig;
 mod scaling;
 pub mod tables;
 mod teams;
@@ -50,6 +51,9 @@ pub struct Options {
     /// A folder of NAME.tar.zst archives, each with one team's logs
     #[arg(long, value_name = "DIR")]
     teams: Option<PathBuf>,
+    /// Measure PostgreSQL too. It must be installed, and the benchmark starts one of its own
+    #[arg(long)]
+    postgres: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -60,13 +64,14 @@ pub struct Plan {
     is_quick: bool,
     logs: Option<PathBuf>,
     teams: Option<PathBuf>,
+    pub has_postgres: bool,
     /// The one bound to try, if not all.
     bound: Option<String>,
 }
 
 impl Plan {
     pub fn quick() -> Self {
-        Self { is_quick: true, logs: None, teams: None, bound: None }
+        Self { is_quick: true, logs: None, teams: None, has_postgres: false, bound: None }
     }
 
     fn pick<T>(&self, quick: T, full: T) -> T {
@@ -77,7 +82,7 @@ impl Plan {
 /// A part of the record, and what measures its rows.
 type Section = (&'static str, fn(&Plan) -> Vec<Value>);
 
-const SECTIONS: [Section; 14] = [
+const SECTIONS: [Section; 17] = [
     ("overhead", overhead::measure),
     ("resources", receiver::resources),
     ("throughput", receiver::throughput),
@@ -90,6 +95,9 @@ const SECTIONS: [Section; 14] = [
     ("flat", flat::measure),
     ("teams", teams::measure),
     ("search", teams::search),
+    ("postgres-rates", postgres::rates),
+    ("postgres-turns", postgres::alternating),
+    ("postgres-tables", postgres::gateways),
     ("sizes", comparison::sizes),
     ("cutters", comparison::cutters),
 ];
@@ -118,6 +126,7 @@ pub fn run(mut options: Options) -> ExitCode {
                 is_quick: false,
                 logs: options.logs,
                 teams: options.teams,
+                has_postgres: options.postgres,
                 bound: options.fairness,
             }
         };

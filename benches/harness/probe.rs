@@ -45,16 +45,21 @@ pub fn peak_mb(pid: u32) -> Option<f64> {
     megabytes(&format!("/proc/{pid}/status"), "VmHWM")
 }
 
-/// User and system time, which Linux reports in hundredths of a second.
+/// User and system time.
 pub fn cpu_seconds(pid: u32) -> Option<f64> {
+    cpu_times(pid, 2)
+}
+
+/// With that of its children that have ended.
+pub fn cpu_seconds_with_children(pid: u32) -> Option<f64> {
+    cpu_times(pid, 4)
+}
+
+/// Linux reports them in hundredths of a second.
+fn cpu_times(pid: u32, count: usize) -> Option<f64> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?
-        .1
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0))
-        .sum()
+    let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(count);
+    times.map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()
 }
 
 /// The value that `share` of the samples are at or below.

@@ -15,7 +15,7 @@ use super::rig::captures::Capture;
 use super::rig::server::{Request, Served};
 use super::rig::traffic::{self, Transport, multipart};
 
-fn conversation(seed: usize, rounds: usize) -> Settings {
+pub fn conversation(seed: usize, rounds: usize) -> Settings {
     Settings {
         seed: seed as u64,
         max_rounds: Some(rounds),
@@ -24,7 +24,7 @@ fn conversation(seed: usize, rounds: usize) -> Settings {
 }
 
 /// Sends each list in order, `connections` lists at a time, and returns the latencies in milliseconds.
-fn send_all(server: &Served, lists: &[Vec<Request>], connections: usize) -> Vec<f64> {
+pub fn send_all(server: &Served, lists: &[Vec<Request>], connections: usize) -> Vec<f64> {
     let next = AtomicUsize::new(0);
     let work = || {
         let mut client = server.client();

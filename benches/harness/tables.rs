@@ -5,7 +5,7 @@ use serde_json::Value;
 
 type Table = fn(&Value) -> String;
 
-pub const TABLES: [(&str, Table); 18] = [
+pub const TABLES: [(&str, Table); 21] = [
     ("machine", machine),
     ("headlines", headlines),
     ("teams", teams),
@@ -24,6 +24,9 @@ pub const TABLES: [(&str, Table); 18] = [
     ("search", search),
     ("proxy", proxy),
     ("streams", streams),
+    ("postgres-rates", postgres_rates),
+    ("postgres-turns", postgres_turns),
+    ("postgres-tables", postgres_tables),
 ];
 
 /// `page` with each of its tables drawn afresh.
@@ -400,4 +403,31 @@ fn headlines(record: &Value) -> String {
         receiver,
     ];
     markdown("What|Measured", teams.chain(lines.into_iter().flatten()).map(Vec::from))
+}
+
+fn postgres_rates(record: &Value) -> String {
+    plain(
+        record,
+        "postgres-rates",
+        "Traffic|>SQLite, MiB/s|>PostgreSQL, MiB/s|>÷ SQLite|>1 ms away, MiB/s|>Round trips a commit|>Most for a read",
+        "traffic sqlite_mib_per_s mib_per_s of_sqlite far_mib_per_s trips_per_commit most_trips_per_read",
+    )
+}
+
+fn postgres_turns(record: &Value) -> String {
+    plain(
+        record,
+        "postgres-turns",
+        "Traffic|>One server, ms a request|>Two in turn|>Time ÷ one's|>Bytes ÷ one's|>Sessions",
+        "traffic staying_ms alternating_ms time bytes sessions",
+    )
+}
+
+fn postgres_tables(record: &Value) -> String {
+    plain(
+        record,
+        "postgres-tables",
+        "Logs|Kept by|>Calls a second|>Disk, MB|>Without dead rows|>Log, MB|>Log, MB a GiB|>Database CPU, s a GiB",
+        "team what calls_per_s disk_mb live_mb log_mb log_mb_per_gib cpu_s_per_gib",
+    )
 }

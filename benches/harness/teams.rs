@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use super::Plan;
 use super::field::contestants::whole_log;
 use super::probe::{Bench, best, keyed, seconds};
+use super::receiver::send_all;
 use super::rig::server::Request;
 
 /// How many conversations reach the server at a time.
-const LIVE: usize = 8;
+pub const LIVE: usize = 8;
 /// Long enough for a server to find its sessions idle, and to pack them.
-const REST: Duration = Duration::from_secs(16);
+pub const REST: Duration = Duration::from_secs(16);
 
 /// Text that is nowhere, in few sessions, and in most.
 const LITERALS: [&str; 3] = ["zq-not-there", "denied", "import"];
@@ -60,7 +61,7 @@ pub fn search(plan: &Plan) -> Vec<Value> {
 }
 
 /// Each team's name, and a folder with its logs.
-fn teams(plan: &Plan) -> impl Iterator<Item = (String, Bench)> {
+pub fn teams(plan: &Plan) -> impl Iterator<Item = (String, Bench)> {
     let archives = plan.teams.iter().flat_map(|folder| sorted_files(folder)).filter_map(|path| {
         Some((path.file_name()?.to_str()?.strip_suffix(".tar.zst")?.into(), unpack(&path)))
     });
@@ -112,30 +113,27 @@ fn run(plan: &Plan, name: &str, bench: &Bench) -> Value {
     bench.time("verify");
     json!({
         "team": name, "logs": logs.len(), "wire": archive[0].len(),
-        "stored": stored, "served": served(plan, &logs), "compacted": bench.landed(),
+        "stored": stored, "served": served(plan, &puts(bench)), "compacted": bench.landed(),
         "zstd_3": whole_log::<3, true>(&archive)[0].len(),
         "zstd_19": whole_log::<19, true>(&archive)[0].len(),
     })
 }
 
-/// The size of a running server's store, once it has had each body in a request of its own.
-fn served(plan: &Plan, logs: &[PathBuf]) -> u64 {
+/// For each log of a team, a request for each of its bodies.
+pub fn puts(bench: &Bench) -> Vec<Vec<Request>> {
+    let mut lists = Vec::new();
+    for (session, log) in sorted_files(&bench.path("logs")).iter().enumerate() {
+        let put = |(id, body)| keyed(Request::new(&format!("PUT /bodies/{session}/{id}"), body), 0);
+        lists.push((1..).zip(std::fs::read_to_string(log).unwrap().lines()).map(put).collect());
+    }
+    lists
+}
+
+/// The size of a running server's store, once it has had these requests.
+fn served(plan: &Plan, lists: &[Vec<Request>]) -> u64 {
     let bench = Bench::new();
     let server = bench.serve(1, "");
-    let send_every_nth = |first| {
-        let mut client = server.client();
-        for (session, log) in logs.iter().enumerate().skip(first).step_by(LIVE) {
-            for (id, body) in (1..).zip(std::fs::read_to_string(log).unwrap().lines()) {
-                let put = Request::new(&format!("PUT /bodies/{session}/{id}"), body);
-                assert_eq!(client.send(&keyed(put, 0)).unwrap().status, 201);
-            }
-        }
-    };
-    std::thread::scope(|scope| {
-        for first in 0..LIVE {
-            scope.spawn(move || send_every_nth(first));
-        }
-    });
+    send_all(&server, lists, LIVE);
     std::thread::sleep(plan.pick(Duration::ZERO, REST));
     let landed = bench.landed();
     bench.time("verify");

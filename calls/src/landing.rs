@@ -6,6 +6,9 @@ use bodycut_store::{Batch, Body, BodyError, Error, Labels, Put, Result, Target};
 /// The session of what belongs to no run. No project's sessions start so.
 pub const STRAYS: &str = "@unplaced";
 
+/// A larger session stays where it is, since merging holds it in memory.
+const MAX_MERGED: u64 = 64 << 20;
+
 /// `PROJECT/THREAD`, or `PROJECT@TRACE` with no thread. Escapes keep any two apart.
 pub fn session_name(project: &str, thread: &str, trace: &str) -> String {
     let escape = |text: &str| text.replace('%', "%25").replace('/', "%2F").replace('@', "%40");
@@ -49,6 +52,19 @@ pub fn keep(
         return Ok(false);
     }
     Ok(outcome? == Put::Landed)
+}
+
+/// Moves all of one session into another, and returns whether it did.
+pub fn merge(batch: &mut Batch, from: &str, into: &str) -> Result<bool> {
+    if from == into || batch.wire(from).or_else(ignore_damage)? > MAX_MERGED {
+        return Ok(false);
+    }
+    let into = writable(batch, into.into())?;
+    batch.move_notes(from, &into).or_else(ignore_damage)?;
+    for (id, labels, bytes) in batch.take_session(from).or_else(ignore_damage)? {
+        keep(batch, &into, &id, &labels, &bytes)?;
+    }
+    Ok(true)
 }
 
 /// Damage in what is stored must not keep new arrivals out.

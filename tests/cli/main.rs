@@ -11,6 +11,7 @@ mod deliveries;
 mod disks;
 mod exchanges;
 mod export;
+mod fleet;
 mod grep;
 mod harness;
 mod history;
@@ -18,6 +19,7 @@ mod logs;
 mod migration;
 mod operating;
 mod otlp;
+mod postgres;
 mod proxy;
 mod receiver;
 #[path = "../../benches/rig/mod.rs"]

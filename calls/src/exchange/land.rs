@@ -7,7 +7,7 @@ use bodycut_reference::pack::content_hash;
 use bodycut_store::{Batch, Labels, Result, Wanted};
 use bytes::Bytes;
 
-use super::{CONVERSATION_HEADERS, End, Headers, ROLE, Start};
+use super::{CONVERSATION_HEADERS, End, Headers, ROLE, Start, overtaking};
 use crate::landing::{keep, session_name, writable};
 use crate::{encoding, grouping, stand_in};
 
@@ -83,6 +83,7 @@ pub struct Asked {
     session: String,
     marks: Option<Marks>,
     request_hash: u64,
+    at: i64,
     keeps_content: bool,
 }
 
@@ -111,6 +112,7 @@ impl Question {
             session: session_name(&self.upstream, "", &self.id),
             marks: body.as_deref().and_then(Marks::of),
             request_hash: content_hash(body.as_deref().unwrap_or(self.id.as_bytes())),
+            at: self.at,
             keeps_content,
         };
         ReadQuestion { question: self, asked, body, omitted }
@@ -140,6 +142,7 @@ impl ReadQuestion {
         wanted.session(&asked.session);
         if let Some(marks) = marks {
             grouping::want_request(wanted, marks);
+            overtaking::want(wanted, &marks.history.to_le_bytes());
         }
         asked
     }
@@ -147,7 +150,9 @@ impl ReadQuestion {
     /// Lands it.
     pub fn land(&self, batch: &mut Batch) -> Result<Asked> {
         let Self { question, body, omitted, .. } = self;
-        let session = self.find_session(batch)?;
+        let found = self.find_session(batch)?;
+        let is_new = found.is_none();
+        let session = found.unwrap_or_else(|| self.asked.session.clone());
         let asked = Asked { session: writable(batch, session)?, ..self.asked.clone() };
 
         let mut model = model_in_url(&question.path).unwrap_or_default();
@@ -169,14 +174,18 @@ impl ReadQuestion {
         asked.keep_body(batch, "request", body.clone())?;
         if let Some(marks) = &asked.marks {
             grouping::note_request(batch, &asked.session, marks)?;
+            if is_new {
+                overtaking::note_awaited(batch, &asked.session, marks, asked.at)?;
+            }
+            overtaking::adopt(batch, &asked.session, &marks.history.to_le_bytes(), asked.at)?;
         }
         Ok(asked)
     }
 
-    fn find_session(&self, batch: &mut Batch) -> Result<String> {
+    fn find_session(&self, batch: &mut Batch) -> Result<Option<String>> {
         let marks = self.asked.marks.as_ref();
         if let Some(name) = self.question.named_session(marks) {
-            return Ok(name);
+            return Ok(Some(name));
         }
         let mut found = grouping::failed_attempt(batch, self.asked.request_hash)?;
         if let Some(marks) = marks {
@@ -190,7 +199,7 @@ impl ReadQuestion {
                 found = grouping::predecessor(batch, marks)?;
             }
         }
-        Ok(found.unwrap_or_else(|| self.asked.session.clone()))
+        Ok(found)
     }
 }
 
@@ -295,17 +304,30 @@ impl ReadAnswer {
         if let Some(marks) = &asked.marks {
             grouping::want_answer(wanted, marks, &self.response);
         }
+        if let Some(id) = self.id(asked) {
+            overtaking::want(wanted, id.as_bytes());
+        }
+    }
+
+    /// The id by which a later request may name it.
+    fn id(&self, asked: &Asked) -> Option<String> {
+        if asked.marks.as_ref()?.can_be_named { self.response.id() } else { None }
     }
 
     /// Lands it beside its request.
     pub fn land(&self, batch: &mut Batch, asked: &Asked) -> Result<()> {
+        let session = overtaking::present_session(batch, &asked.session)?;
+        let asked = &Asked { session, ..asked.clone() };
         asked.keep_body(batch, "response", self.body.clone())?;
         asked.keep_facts(batch, "end", &self.end)?;
         if self.has_failed {
             grouping::note_failure(batch, &asked.session, asked.request_hash)?;
         }
-        match &asked.marks {
-            Some(marks) => grouping::note_answer(batch, &asked.session, marks, &self.response),
+        if let Some(marks) = &asked.marks {
+            grouping::note_answer(batch, &asked.session, marks, &self.response)?;
+        }
+        match self.id(asked) {
+            Some(id) => overtaking::adopt(batch, &asked.session, id.as_bytes(), asked.at),
             None => Ok(()),
         }
     }

@@ -47,10 +47,11 @@ impl Source for Exchanges {
             }
         }
         let mut contexts = Contexts::default();
-        Ok(calls
-            .into_iter()
-            .map(|(id, stored)| entry(reader, id, &stored, &mut contexts))
-            .collect())
+        let read = |(id, stored)| entry(reader, id, &stored, &mut contexts);
+        let mut entries: Vec<_> = calls.into_iter().map(read).collect();
+        // Calls that reach different servers may land in another order.
+        entries.sort_by_key(|entry| entry.known.as_ref().and_then(|known| known.call.started));
+        Ok(entries)
     }
 }
 

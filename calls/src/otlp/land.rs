@@ -15,7 +15,7 @@ use super::conventions::is_fact;
 use super::item::{Item, Value};
 use super::{Export, MESSAGES, RECORD, SPAN};
 use crate::grouping::{self, note};
-use crate::landing::{STRAYS, ignore_damage, keep, session_name, writable};
+use crate::landing::{STRAYS, ignore_damage, keep, merge, session_name, writable};
 use crate::stand_in;
 
 /// The kinds of note: a trace's id, and the mark of a history that a call carries on but that has
@@ -26,9 +26,6 @@ const AWAITED: u8 = b'w';
 /// The `src` label of content that is not all there. That of whole content sorts after it.
 pub const CUT: &str = "cut";
 pub const WHOLE: &str = "whole";
-
-/// A larger session stays where it is, since merging holds it in memory.
-const MAX_MERGED: u64 = 64 << 20;
 
 impl Export {
     /// Says what landing it will use, as far as that is known without reading its calls' content.
@@ -81,7 +78,7 @@ impl Lander<'_, '_> {
         let mut session = match (known.clone(), named) {
             _ if trace.is_empty() => STRAYS.into(),
             (Some(known), Some(named)) if is_unnamed(&known) => {
-                self.merge(&known, &named)?;
+                merge(self.batch, &known, &named)?;
                 named
             }
             (known, named) => {
@@ -261,7 +258,7 @@ impl Lander<'_, '_> {
         {
             self.batch.set_note(&successor.session, AWAITED, &key, b"came")?;
             if is_unnamed(&successor.session) {
-                self.merge(&successor.session, session)?;
+                merge(self.batch, &successor.session, session)?;
             }
         }
         Ok(())
@@ -278,26 +275,13 @@ impl Lander<'_, '_> {
             attempt => attempt,
         };
         match (found, marks.turns.first()) {
-            (Some(other), _) if self.merge(session, &other)? => *session = other,
+            (Some(other), _) if merge(self.batch, session, &other)? => *session = other,
             (None, Some(turn)) => {
                 self.batch.set_note(session, AWAITED, &turn.history.to_le_bytes(), &[])?
             }
             _ => {}
         }
         Ok(())
-    }
-
-    /// Moves all of one session into another, and returns whether it did.
-    fn merge(&mut self, from: &str, into: &str) -> Result<bool> {
-        if from == into || self.batch.wire(from).or_else(ignore_damage)? > MAX_MERGED {
-            return Ok(false);
-        }
-        let into = writable(self.batch, into.into())?;
-        self.batch.move_notes(from, &into).or_else(ignore_damage)?;
-        for (id, labels, bytes) in self.batch.take_session(from).or_else(ignore_damage)? {
-            keep(self.batch, &into, &id, &labels, &bytes)?;
-        }
-        Ok(true)
     }
 
     fn keep_piece(
