@@ -197,8 +197,8 @@ pub fn gateways(plan: &Plan) -> Vec<Value> {
             cluster
                 .processes()
                 .into_iter()
-                .map(probe::cpu_seconds_with_children)
-                .sum::<Option<f64>>()
+                .filter_map(probe::cpu_seconds_with_children)
+                .reduce(|a, b| a + b)
         };
         let before = (sql.number(log_position), cpu());
         let took = land(&cluster);

@@ -39,7 +39,7 @@ pub use format::check_decoders;
 pub use location::Location;
 pub use read::{BodyInfo, BodyKey, Damage, Session, SessionInfo, Verified};
 pub use recorder::{Activity, Capture, Counts, Job, Recorder, RecorderOptions};
-pub use write::{Appended, Batch, Note, Put, Taken, Target, Wanted};
+pub use write::{Appended, Batch, Draft, Note, Part, Put, Taken, Target, Wanted};
 
 use backend::Backend;
 use format::keys::Id;

@@ -16,12 +16,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod drafting;
 pub(crate) mod input;
 mod progress;
 mod read;
 mod report;
 mod to_sd;
 mod to_store;
+mod writer;
 
 pub use input::{Input, files_under, text};
 pub(crate) use read::{Pairing, call, call_id};

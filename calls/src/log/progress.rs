@@ -1,7 +1,7 @@
 //! Which session an input lands in, and how much of it is there. Both are kept in notes.
 
 use bodycut_reference::pack::{content_hash, varint};
-use bodycut_store::{Batch, Result};
+use bodycut_store::{Batch, Result, Wanted};
 
 use super::input::Input;
 
@@ -78,6 +78,19 @@ impl Destination {
             is_chosen: session.is_some(),
             own_name: input.name(),
             path: input.identity(),
+        }
+    }
+
+    /// The name that its session has, unless another path has taken it.
+    pub fn wanted(&self) -> &str {
+        &self.wanted
+    }
+
+    /// Says what finding its session and its progress will use.
+    pub fn list_wanted(&self, wanted: &mut Wanted) {
+        wanted.session(&self.wanted);
+        if let Some(path) = &self.path {
+            wanted.note(OWN_SESSION, path);
         }
     }
 

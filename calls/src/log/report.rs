@@ -51,28 +51,43 @@ pub struct Summary {
 }
 
 /// A summary in the making.
-pub struct Report<'a> {
+#[derive(Clone, Default)]
+pub struct Counts {
     pub summary: Summary,
-    pub tell: &'a mut dyn FnMut(Event),
     /// The new bodies whose shape is not known. They are calls, unless this is a transcript.
     unknown: u64,
     is_transcript: bool,
 }
 
+impl Counts {
+    pub fn finish(mut self) -> Summary {
+        if !self.is_transcript {
+            self.summary.calls += self.unknown;
+        }
+        self.summary
+    }
+}
+
+/// Counts, and tells what it must.
+pub struct Report<'a> {
+    pub counts: Counts,
+    pub tell: &'a mut dyn FnMut(Event),
+}
+
 impl<'a> Report<'a> {
     pub fn new(session: &str, tell: &'a mut dyn FnMut(Event)) -> Self {
         let summary = Summary { session: session.into(), ..Summary::default() };
-        Self { summary, tell, unknown: 0, is_transcript: false }
+        Self { counts: Counts { summary, ..Counts::default() }, tell }
     }
 
     pub fn count_new(&mut self, body: &[u8], kind: BodyKind, is_json: bool) {
-        self.summary.bodies += 1;
-        self.summary.wire += body.len() as u64;
-        self.summary.not_json += u64::from(!is_json && kind != BodyKind::Response);
+        self.counts.summary.bodies += 1;
+        self.counts.summary.wire += body.len() as u64;
+        self.counts.summary.not_json += u64::from(!is_json && kind != BodyKind::Response);
         match kind {
-            BodyKind::Request => self.summary.calls += 1,
-            BodyKind::Unknown => self.unknown += 1,
-            BodyKind::Message => self.is_transcript = true,
+            BodyKind::Request => self.counts.summary.calls += 1,
+            BodyKind::Unknown => self.counts.unknown += 1,
+            BodyKind::Message => self.counts.is_transcript = true,
             BodyKind::Response => {}
         }
     }
@@ -86,12 +101,12 @@ impl<'a> Report<'a> {
     }
 
     pub fn refuse(&mut self, why: impl Display) {
-        self.summary.refused += 1;
+        self.counts.summary.refused += 1;
         self.notice(why);
     }
 
     pub fn leave_pending(&mut self, why: impl Display) {
-        self.summary.pending += 1;
+        self.counts.summary.pending += 1;
         self.notice(format_args!("{why}; it is pending and has not landed"));
     }
 
@@ -118,16 +133,11 @@ impl<'a> Report<'a> {
                 (self.tell)(Event::Read(bytes.len() as u64));
                 return true;
             }
-            Err(bodycut_reference::Error::Unavailable { .. }) => self.summary.unavailable += 1,
+            Err(bodycut_reference::Error::Unavailable { .. }) => {
+                self.counts.summary.unavailable += 1
+            }
             Err(error) => self.refuse(format_args!("{:?}: {error}", source.first_path)),
         }
         false
-    }
-
-    pub fn finish(mut self) -> Summary {
-        if !self.is_transcript {
-            self.summary.calls += self.unknown;
-        }
-        self.summary
     }
 }

@@ -35,7 +35,7 @@ fn cut(
     let old_size = path.metadata().map_or(0, |file| file.len());
     let mut writer = Writer { report: Report::new(output.session(), tell), output, number: 0 };
     inputs.into_iter().try_for_each(|input| writer.cut(input))?;
-    let mut summary = writer.report.finish();
+    let mut summary = writer.report.counts.finish();
     ensure!(summary.refused == 0 || summary.bodies > 0, "nothing was written to {path:?}");
     summary.landed = writer.output.finish()?.saturating_sub(old_size);
     summary.took = started.elapsed();
@@ -107,7 +107,7 @@ impl Writer<'_> {
             Outcome::Landed(record) => {
                 self.report.count_new(body.bytes, kind, !says_not_json(&record))
             }
-            Outcome::Repeat => self.report.summary.already_held += 1,
+            Outcome::Repeat => self.report.counts.summary.already_held += 1,
         }
         Ok(())
     }

@@ -1,21 +1,24 @@
-//! Cutting inputs into the store, so that a second run lands only what is new.
+//! Cutting inputs into the store, in order.
+//!
+//! Logs that the store has never seen are [drafted](super::drafting) on other threads, and land many to
+//! a commit. Anything else goes through a [`Writer`], and so does the rest of a log whose draft fails.
 
-use std::path::{Path, PathBuf};
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use bodycut_prompt::BodyKind;
-use bodycut_reference::pack::content_hash;
-use bodycut_store::{Batch, Body, COMMIT_TIME, Error, Labels, Put, Store, Target};
+use anyhow::Result;
+use bodycut_store::{COMMIT_TIME, Error, Store};
 
-use super::input::{Answer, Chunk, Feed, Input, Kind, Notice, identity, read_body, unfinished};
-use super::progress::{Destination, Progress};
-use super::report::{Event, Report, Summary};
-use super::to_sd::kind_of;
-use crate::sd::SdSession;
+use super::drafting::{Backlog, Drafted, Drafting};
+use super::input::Input;
+use super::progress::Destination;
+use super::report::{Counts, Event, Report, Summary};
+use super::writer::Writer;
 
-/// How long a commit waits for more of a slow log.
-const INPUT_PATIENCE: Duration = Duration::from_millis(20);
+/// The bounds of one commit of drafts. Another log joins it while it has fewer new bytes than this.
+const MAX_LOGS: usize = 256;
+const MAX_NEW_BYTES: usize = 8 << 20;
 
 /// Cuts each input into a session of its own, or all into `session`. Each one's summary comes once
 /// its bytes are packed.
@@ -28,251 +31,233 @@ pub fn cut(
     if session.is_some() {
         inputs = Input::merge_files(inputs);
     }
-    let mut inputs = inputs.into_iter();
-    let mut cutting = Cutting { store, unsealed: Vec::new(), tell };
-    let outcome = inputs.try_for_each(|input| {
-        let name = session.map_or_else(|| input.name(), Into::into);
-        match cutting.cut(input, session) {
-            // Damage to one session must not keep other logs out.
-            Err(error) if error.downcast_ref().is_some_and(Error::is_damage) => {
-                let mut report = Report::new(&name, cutting.tell);
-                report.refuse(format_args!("cannot cut into {name:?}: {error}"));
-                let summary = report.finish();
-                (cutting.tell)(Event::Done(summary));
-                Ok(())
-            }
-            outcome => outcome,
+    let backlog = Backlog::default();
+    let mut cutting = Cutting { store, unsealed: Vec::new(), since: Instant::now(), tell };
+    let outcome = std::thread::scope(|scope| {
+        let mut jobs: Vec<_> = inputs.into_iter().map(|input| Job::new(input, session)).collect();
+        // Of many inputs for one session, only the first can be what starts it.
+        let most = if session.is_some() { jobs.len().min(1) } else { jobs.len() };
+        let new = cutting.new_logs(&mut jobs[..most])?;
+        let logs = new
+            .iter()
+            .filter_map(|job| Some((job.input.draftable()?.into(), job.input.size().unwrap_or(0))));
+        let (_drafting, receivers) = Drafting::start(scope, &backlog, logs.collect());
+        for (job, parts) in new.into_iter().zip(receivers) {
+            job.parts = Some(parts);
         }
+        cutting.cut_all(jobs.into())
     });
     outcome.and(cutting.seal()).map_err(crate::Error::of_file)
+}
+
+struct Job<'a> {
+    input: Input,
+    destination: Destination,
+    /// Those of its draft, for as long as that goes well.
+    parts: Option<Receiver<Drafted<'a>>>,
+    /// Of what has landed.
+    counts: Counts,
+}
+
+impl Job<'_> {
+    fn new(input: Input, session: Option<&str>) -> Self {
+        let destination = Destination::new(&input, session);
+        Self { input, destination, parts: None, counts: Counts::default() }
+    }
 }
 
 struct Cutting<'a> {
     store: &'a mut Store,
     /// Inputs are packed many at a time. Each waits here, with its session's size before it.
     unsealed: Vec<(Summary, u64)>,
+    /// When work on those began.
+    since: Instant,
     tell: &'a mut dyn FnMut(Event),
 }
 
 impl Cutting<'_> {
-    fn cut(&mut self, input: Input, session: Option<&str>) -> Result<()> {
-        let destination = Destination::new(&input, session);
+    /// Those that are logs, and whose sessions are not there yet.
+    fn new_logs<'a, 'b>(&mut self, jobs: &'a mut [Job<'b>]) -> Result<Vec<&'a mut Job<'b>>> {
+        let mut new = Vec::new();
+        for jobs in jobs.chunks_mut(MAX_LOGS) {
+            self.store.write(|batch| {
+                batch.read_ahead(|wanted| {
+                    jobs.iter().for_each(|job| job.destination.list_wanted(wanted))
+                })?;
+                for job in jobs.iter_mut().filter(|job| job.input.draftable().is_some()) {
+                    match job.destination.session(batch).and_then(|name| batch.has_session(&name)) {
+                        Ok(false) => new.push(job),
+                        Err(error) if !error.is_damage() => return Err(error),
+                        _ => {}
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(new)
+    }
+
+    fn cut_all(&mut self, mut jobs: VecDeque<Job>) -> Result<()> {
+        let drafted = jobs.iter().filter(|job| job.parts.is_some());
+        let mut bytes_left: u64 = drafted.filter_map(|job| job.input.size()).sum();
+        let mut has_bar = false;
+        while let Some(job) = jobs.front() {
+            if job.parts.is_none() {
+                self.cut_alone(jobs.pop_front().expect("it is there"))?;
+                has_bar = false;
+                continue;
+            }
+            if !std::mem::replace(&mut has_bar, true) {
+                (self.tell)(Event::Started(Some(bytes_left)));
+            }
+            let parts = gather(&mut jobs);
+            let count = jobs.len();
+            bytes_left = bytes_left.saturating_sub(self.land(&mut jobs, parts)?);
+            // A log that is still being drafted would be packed piece by piece.
+            if jobs.len() < count {
+                self.seal()?;
+                has_bar = false;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lands a part for each of the first jobs in one commit, and takes off those that are done.
+    /// Returns how many bytes of their files that was.
+    fn land(&mut self, jobs: &mut VecDeque<Job>, parts: Vec<Drafted>) -> Result<u64> {
+        let count = parts.len();
+        let mut landed = Vec::new();
+        let outcome = self.store.write(|batch| {
+            batch.read_ahead(|wanted| {
+                jobs.iter().take(count).for_each(|job| job.destination.list_wanted(wanted))
+            })?;
+            for (job, Drafted { part, progress, mut counts, events, is_last, .. }) in
+                jobs.iter().zip(parts)
+            {
+                counts.summary.session = job.destination.session(batch)?;
+                let is_ours = batch.add_part(&counts.summary.session, part)?;
+                if is_ours {
+                    job.destination.note(batch, &counts.summary.session, progress)?;
+                }
+                landed.push(is_ours.then_some((counts, events, is_last)));
+            }
+            Ok::<_, Error>(())
+        });
+        match outcome {
+            // Each is tried again by itself, and so costs no other.
+            Err(error) if error.is_damage() || matches!(error, Error::Raced) => landed.clear(),
+            outcome => outcome?,
+        }
+        landed.resize_with(count, || None);
+
+        let mut read = 0;
+        let mut left = Vec::new();
+        for (mut job, landed) in jobs.drain(..count).zip(landed) {
+            let Some((counts, events, is_last)) = landed else {
+                job.parts = None;
+                left.push(job);
+                continue;
+            };
+            for event in events {
+                if let Event::Read(bytes) = event {
+                    read += bytes;
+                }
+                (self.tell)(event);
+            }
+            if is_last {
+                self.unsealed.push((counts.finish(), 0));
+            } else {
+                left.push(Job { counts, ..job });
+            }
+        }
+        left.into_iter().rev().for_each(|job| jobs.push_front(job));
+        Ok(read)
+    }
+
+    fn cut_alone(&mut self, job: Job) -> Result<()> {
+        let name = job.destination.wanted().to_owned();
+        match self.write(job) {
+            // Damage to one session must not keep other logs out.
+            Err(error) if error.downcast_ref().is_some_and(Error::is_damage) => {
+                let mut report = Report::new(&name, self.tell);
+                report.refuse(format_args!("cannot cut into {name:?}: {error}"));
+                let summary = report.counts.finish();
+                (self.tell)(Event::Done(summary));
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn write(&mut self, Job { input, destination, mut counts, .. }: Job) -> Result<()> {
         let name = self.store.write(|batch| destination.session(batch))?;
         if self.store.is_seal_due() || self.unsealed.iter().any(|(other, _)| other.session == name)
         {
             self.seal()?;
         }
-        let started = Instant::now();
-        let before = self.landed(&name);
+        let before = if counts.summary.bodies > 0 { 0 } else { self.landed(&[&name])[0] };
         (self.tell)(Event::Started(input.size()));
-        let report = Report::new(&name, self.tell);
+        counts.summary.session = name;
+        let report = Report { counts, tell: self.tell };
         let mut writer = Writer { store: self.store, destination, report };
-        match input.0 {
-            Kind::Log(path) => while !writer.cut_log(path.as_deref())? {},
-            Kind::Files { files, .. } => writer.cut_files(&files)?,
-            Kind::Sd(mut source) => writer.cut_sd(&mut source)?,
-        }
-        self.unsealed.push((Summary { took: started.elapsed(), ..writer.report.finish() }, before));
+        writer.cut(input.0)?;
+        self.unsealed.push((writer.report.counts.finish(), before));
         Ok(())
     }
 
+    /// The time since the last seal is divided among its inputs by their bytes.
     fn seal(&mut self) -> Result<()> {
-        let started = Instant::now();
         let outcome = self.store.seal();
-        let share = started.elapsed() / self.unsealed.len().max(1) as u32;
-        for (mut summary, before) in std::mem::take(&mut self.unsealed) {
-            summary.took += share;
-            summary.landed = self.landed(&summary.session).saturating_sub(before);
+        let unsealed = std::mem::take(&mut self.unsealed);
+        let names: Vec<_> = unsealed.iter().map(|(summary, _)| &*summary.session).collect();
+        let sizes = self.landed(&names);
+        let took = std::mem::replace(&mut self.since, Instant::now()).elapsed();
+        let wire: u64 = unsealed.iter().map(|(summary, _)| summary.wire + 1).sum();
+        for ((mut summary, before), size) in unsealed.into_iter().zip(sizes) {
+            summary.took = took.mul_f64((summary.wire + 1) as f64 / wire as f64);
+            summary.landed = size.saturating_sub(before);
             (self.tell)(Event::Done(summary));
         }
         Ok(outcome?)
     }
 
-    fn landed(&self, name: &str) -> u64 {
-        self.store
-            .sessions_named(&[name])
-            .unwrap_or_default()
-            .first()
-            .map_or(0, |session| session.landed)
+    fn landed(&self, names: &[&str]) -> Vec<u64> {
+        let sessions = self.store.sessions_named(names).unwrap_or_default();
+        let landed = |name: &&str| {
+            sessions
+                .iter()
+                .find(|session| session.name == *name)
+                .map_or(0, |session| session.landed)
+        };
+        names.iter().map(landed).collect()
     }
 }
 
-/// Lands one input.
-struct Writer<'a> {
-    store: &'a mut Store,
-    destination: Destination,
-    report: Report<'a>,
-}
-
-impl Writer<'_> {
-    /// False if another process landed the same log meanwhile, so that this must start again.
-    fn cut_log(&mut self, path: Option<&Path>) -> Result<bool> {
-        let Self { store, destination, report } = self;
-        let mut feed = Feed::start(path)?;
-        let mut stored = store.write(|batch| {
-            let name = destination.session(batch)?;
-            destination.progress(batch, &name).map(Option::unwrap_or_default)
-        })?;
-        let mut progress = Progress::default();
-        let mut next = skip_known(&mut feed, stored)?;
-        if next.is_some() {
-            progress = stored;
-            report.summary.already_held = stored.bodies.saturating_sub(report.summary.bodies);
+/// The next part of each of the first jobs. All but the last are their logs' last.
+fn gather<'a>(jobs: &mut VecDeque<Job<'a>>) -> Vec<Drafted<'a>> {
+    let mut parts = Vec::<Drafted>::new();
+    let mut bytes = 0;
+    let started = Instant::now();
+    for job in jobs.iter_mut().take(MAX_LOGS) {
+        let patience = if parts.is_empty() {
+            Duration::MAX
         } else {
-            feed = Feed::start(path)?;
-            let notice =
-                "was rotated or edited, so all of it is appended; what landed before stays";
-            report.notice(format_args!("{} {notice}", feed.name));
-            // Even an empty log is noted, or what it held before would count as held again.
-            next = Some(feed.next().unwrap_or_default());
-        }
-        while next.is_some() {
-            let is_ours = store.write(|batch| {
-                let name = destination.session(batch)?;
-                if destination.progress(batch, &name)?.unwrap_or_default() != stored {
-                    return Ok(false);
-                }
-                while let Some(chunk) = next.take() {
-                    for (body, answer) in chunk.bodies() {
-                        let appended = batch.append(&name, body)?;
-                        progress = progress.advanced(appended.content_hash);
-                        report.count_line(body, appended.is_json);
-                        if let Some(answer) = answer {
-                            land_answer(batch, &name, appended.number, answer, report)?;
-                        }
-                    }
-                    report.finish_chunk(&mut feed, chunk);
-                    if !batch.is_due(COMMIT_TIME) {
-                        next = feed.next_within(INPUT_PATIENCE);
-                    }
-                }
-                if progress != stored && destination.has_path() {
-                    destination.note(batch, &name, progress)?;
-                    stored = progress;
-                }
-                report.summary.session = name;
-                Ok::<_, Error>(true)
-            })?;
-            if !is_ours {
-                return Ok(false);
+            COMMIT_TIME.saturating_sub(started.elapsed())
+        };
+        match job.parts.as_ref().map(|parts| parts.recv_timeout(patience)) {
+            Some(Ok(drafted)) => {
+                bytes += drafted.part.new_len();
+                parts.push(drafted);
             }
-            next = feed.next();
+            Some(Err(RecvTimeoutError::Timeout)) => break,
+            _ => job.parts = None,
         }
-        Ok(true)
-    }
-
-    /// Each file is a source of its own, and lands again only if its bytes have changed.
-    fn cut_files(&mut self, files: &[PathBuf]) -> Result<()> {
-        let mut bytes = Vec::new();
-        self.in_commits(files, |batch, report, file| {
-            if let Err(error) = read_body(file, &mut bytes) {
-                report.refuse(format_args!("{error:#}"));
-                return Ok(());
-            }
-            (report.tell)(Event::Read(bytes.len() as u64));
-            let name = &report.summary.session;
-            let path = identity(file).unwrap_or_default();
-            // Without its line end, so that a `.json` file that grows into a log still resumes.
-            let progress = Progress::default().advanced(content_hash(bytes.trim_ascii_end()));
-            if Progress::read(batch, name, &path)? == Some(progress) {
-                report.summary.already_held += 1;
-            } else if let Some(why) = unfinished(file, &bytes) {
-                report.leave_pending(why);
-            } else {
-                let appended = batch.append(name, &bytes)?;
-                progress.write(batch, name, &path, false)?;
-                report.count_line(&bytes, appended.is_json);
-            }
-            Ok(())
-        })
-    }
-
-    fn cut_sd(&mut self, source: &mut SdSession) -> Result<()> {
-        let mut bytes = Vec::new();
-        let ids: Vec<_> = source.ids().into_iter().enumerate().collect();
-        self.in_commits(&ids, |batch, report, (index, id)| {
-            if !report.rebuild(source, id, &mut bytes) {
-                return Ok(());
-            }
-            let labels = source.cutter.ledger().entries()[*index].labels();
-            let body = Body { id, labels: &labels, bytes: &bytes };
-            match batch.put(Target::named(&report.summary.session), &body) {
-                Ok(Put::Landed) => report.count_new(&bytes, kind_of(&labels), true),
-                Ok(Put::Repeat) => report.summary.already_held += 1,
-                Err(Error::Body(error)) => {
-                    report.refuse(format_args!("{:?}: {error}", source.first_path));
-                }
-                Err(error) => return Err(error),
-            }
-            Ok(())
-        })
-    }
-
-    /// Lands `items` in the report's session, committing every so often.
-    fn in_commits<T>(
-        &mut self,
-        mut items: &[T],
-        mut land: impl FnMut(&mut Batch, &mut Report, &T) -> Result<(), Error>,
-    ) -> Result<()> {
-        let Self { store, destination, report } = self;
-        while !items.is_empty() {
-            store.write(|batch| {
-                let name = destination.session(batch)?;
-                if destination.progress(batch, &name)?.is_none() {
-                    destination.note(batch, &name, Progress::default())?;
-                }
-                report.summary.session = name;
-                while let Some(item) = items.split_off_first() {
-                    land(batch, report, item)?;
-                    if batch.is_due(COMMIT_TIME) {
-                        break;
-                    }
-                }
-                Ok::<_, Error>(())
-            })?;
-        }
-        Ok(())
-    }
-}
-
-/// An archive's response takes no number, so that its requests are `1`, `2` and so on.
-fn land_answer(
-    batch: &mut Batch,
-    session: &str,
-    number: u64,
-    answer: Answer,
-    report: &mut Report,
-) -> Result<(), Error> {
-    let failure =
-        if answer.status < 400 { String::new() } else { format!("HTTP {}", answer.status) };
-    let id = format!("{number}:response");
-    let body = Body { id: &id, labels: &Labels::new("response", &failure), bytes: answer.bytes };
-    match batch.put(Target::named(session), &body) {
-        Err(Error::Body(error)) => report.refuse(error),
-        outcome => {
-            outcome?;
-            report.count_new(answer.bytes, BodyKind::Response, true);
+        if job.parts.is_none()
+            || bytes >= MAX_NEW_BYTES
+            || parts.last().is_some_and(|part| !part.is_last)
+        {
+            break;
         }
     }
-    Ok(())
-}
-
-/// Reads past the bodies that landed before. `None` if the log no longer starts with them.
-fn skip_known(feed: &mut Feed, stored: Progress) -> Result<Option<Chunk>> {
-    let mut progress = Progress::default();
-    let mut chunk = Chunk::default();
-    while progress.bodies < stored.bodies {
-        feed.recycle(chunk);
-        let Some(next) = feed.next() else { return Ok(None) };
-        chunk = next;
-        if let Some(Notice::Unreadable(why)) = chunk.notices.first() {
-            bail!("cannot read as far in {} as before: {why}", feed.name);
-        }
-        let before = progress.bodies;
-        for (body, _) in chunk.bodies().take((stored.bodies - before) as usize) {
-            progress = progress.advanced(content_hash(body));
-        }
-        chunk.skip((progress.bodies - before) as usize);
-    }
-    Ok((progress == stored).then_some(chunk))
+    parts
 }

@@ -37,6 +37,11 @@ impl Packer {
         &self.pool
     }
 
+    /// Its [`pool`](Self::pool), with no copy.
+    pub fn into_pool(self) -> Vec<u8> {
+        self.pool
+    }
+
     /// Roughly the memory held.
     pub fn memory(&self) -> usize {
         self.pool.len()

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::keys::{self, Id};
+use super::records::id_number;
 
 /// Where a session is found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +37,17 @@ pub struct Header {
     pub pool: Pool,
     /// What a reader has worked out from just these bodies, or nothing.
     pub index: Vec<u8>,
+}
+
+impl Header {
+    /// Counts one more body, in its last pool.
+    pub fn count(&mut self, id: &str, len: usize) {
+        self.index.clear();
+        self.bodies += 1;
+        self.wire += len as u64;
+        self.last_number = self.last_number.max(id_number(id).unwrap_or(0));
+        self.pool.longest_kib = self.pool.longest_kib.max((len >> 10) as u32);
+    }
 }
 
 /// One `pack/1` session: a run of records, and the text that they add.

@@ -9,6 +9,7 @@ mod pack;
 mod remove;
 mod segment_writer;
 
+pub use pack::MAX_TAIL;
 pub use remove::bury;
 pub use segment_writer::SegmentWriter;
 

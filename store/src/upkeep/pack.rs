@@ -19,7 +19,7 @@ use crate::{Error, Result, Store};
 const IDLE: i64 = 10;
 const ASLEEP: i64 = 300;
 /// A longer tail keeps its own blocks: it would be written twice, and gains little from others.
-const MAX_TAIL: usize = 8 << 20;
+pub const MAX_TAIL: usize = 8 << 20;
 /// A segment with more text than this is loaded only for tails of a sixteenth as much.
 const ALWAYS_LOADED: usize = 4 << 20;
 /// The bounds of one commit.
@@ -109,6 +109,48 @@ impl Store {
         Ok(())
     }
 
+    /// Packs the sessions that the commit in the making has whole from drafts, so that their text is
+    /// compressed and written once. Returns the segment's writer, to keep if the commit lands.
+    pub(crate) fn pack_drafts(&mut self, tenant: &str) -> Result<Option<SegmentWriter>> {
+        let Self { db, cache, segment, .. } = self;
+        let mut keys = Vec::new();
+        let mut waiting = 0;
+        for key in cache.touched() {
+            if let Some(writer) = cache.cached(key).filter(|writer| writer.address.tenant == tenant)
+                && let Some((_, text)) = writer.whole_draft()
+            {
+                keys.push(key.clone());
+                waiting += text.len();
+            }
+        }
+        // Another server may add to the segment meanwhile, and that must not cost these bodies.
+        if keys.is_empty()
+            || db.is_remote()
+            || !is_worth_loading(SegmentWriter::load_cost(db, tenant, segment.as_ref())?, waiting)
+        {
+            return Ok(None);
+        }
+        let mut keys = keys.iter().peekable();
+        let mut open = segment.take();
+        while keys.peek().is_some() {
+            let kept = open.take();
+            let segment = open.insert(SegmentWriter::open(db, tenant, kept).map_err(lost_race)?);
+            while !segment.is_full()
+                && let Some(key) = keys.next()
+            {
+                if let Some(writer) = cache.cached_mut(key)
+                    && let Some((columns, text)) = writer.whole_draft()
+                {
+                    let packed = segment.add(columns, text);
+                    writer.set_packed(packed);
+                }
+            }
+            let addition = segment.compress(db).map_err(lost_race)?;
+            segment.write(db, addition)?;
+        }
+        Ok(open)
+    }
+
     pub(crate) fn forget_written(&mut self) {
         self.written.clear();
         self.unsealed_bytes = 0;
@@ -153,7 +195,7 @@ impl Store {
             let is_overdue = rows.iter().any(|row| now - row.header.updated >= ASLEEP);
             let must =
                 eagerness == Eagerness::Everything || eagerness == Eagerness::Staying && is_overdue;
-            if !must && cost > ALWAYS_LOADED.max(16 * waiting) {
+            if !must && !is_worth_loading(cost, waiting) {
                 left.extend(rows.into_iter().filter(|row| self.written.contains(&row.header.id)));
                 continue;
             }
@@ -234,6 +276,10 @@ impl Store {
         }
         outcome
     }
+}
+
+fn is_worth_loading(segment_text: usize, waiting_text: usize) -> bool {
+    segment_text <= ALWAYS_LOADED.max(16 * waiting_text)
 }
 
 /// A segment's block that has gone was replaced by another process.

@@ -93,7 +93,11 @@ impl SegmentWriter {
                 return Err(Error::Raced);
             }
         }
-        let id = db.transact(Purpose::Adding, || db.new_id())?;
+        let id = if db.is_committing() {
+            db.new_id()
+        } else {
+            db.transact(Purpose::Adding, || db.new_id())
+        }?;
         Ok(Self::new(tenant, id, None, Packer::default()))
     }
 

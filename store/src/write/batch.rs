@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use bodycut_reference::pack::content_hash;
 
-use super::Wanted;
-use super::session::{OpenPool, Writer};
+use super::pool::OpenPool;
+use super::session::Writer;
+use super::{Part, Wanted};
 use crate::backend::Purpose;
 use crate::db::Db;
 use crate::error::unless_damaged;
@@ -76,6 +77,7 @@ pub struct Batch<'a> {
     /// When its bodies count as having landed, in Unix seconds.
     now: i64,
     should_seal: bool,
+    has_parts: bool,
     started: Instant,
     new_bytes: usize,
     /// How many bodies it has landed, and their lengths.
@@ -99,6 +101,7 @@ impl<'a> Batch<'a> {
             tenant,
             now: 0,
             should_seal: false,
+            has_parts: false,
             started,
             new_bytes: 0,
             bodies: 0,
@@ -121,10 +124,14 @@ impl<'a> Batch<'a> {
     }
 
     pub(crate) fn commit(&mut self) -> Result<()> {
+        let segment = if self.has_parts { self.store.pack_drafts(&self.tenant)? } else { None };
         let Store { db, cache, .. } = &mut *self.store;
         cache.flush(db, self.should_seal)?;
         db.commit()?;
         cache.committed();
+        if segment.is_some() {
+            self.store.segment = segment;
+        }
         self.store.unsealed_bytes += self.new_bytes;
         Ok(())
     }
@@ -185,12 +192,30 @@ impl<'a> Batch<'a> {
         let id = number.to_string();
         let content_hash = content_hash(bytes);
         let pool = self.land(Target::named(session), &Body::request(&id, bytes), content_hash)?;
-        let index = pool.packer.index();
-        Ok(Appended {
-            number,
-            content_hash,
-            is_json: pool.json.is_json(index, index.bodies() - 1, bytes),
-        })
+        Ok(Appended { number, content_hash, is_json: pool.is_last_json(bytes) })
+    }
+
+    /// Lands the next part of a [`Draft`](crate::Draft). False, with nothing landed, unless the
+    /// session has just the draft's earlier parts.
+    pub fn add_part(&mut self, session: &str, part: Part) -> Result<bool> {
+        let header = self.header(session)?;
+        let has = header.map_or((0, 0), |header| (header.bodies, header.closed_pools));
+        if has != part.before
+            || part.session.get().is_some_and(|&id| header.is_none_or(|header| header.id != id))
+        {
+            return Ok(false);
+        }
+        self.new_bytes += part.new_len();
+        self.has_parts = true;
+        let now = self.now;
+        let (db, writer) = self.writer_or_new(session)?;
+        let id = *part.session.get_or_init(|| writer.header.id);
+        writer.header.updated = writer.header.updated.max(now);
+        for run in part.runs {
+            writer.add_run(db, run)?;
+        }
+        self.store.written.insert(id);
+        Ok(true)
     }
 
     /// Whether the session has a body called `id`.

@@ -104,6 +104,15 @@ impl Cache {
         self.slots.peek(key).map(|slot| &slot.writer)
     }
 
+    /// The sessions that this commit has used, in order.
+    pub fn touched(&self) -> &[Key] {
+        &self.touched
+    }
+
+    pub fn cached_mut(&mut self, key: &Key) -> Option<&mut Writer> {
+        self.slots.peek_mut(key).map(|slot| &mut slot.writer)
+    }
+
     pub fn forget(&mut self, key: &Key) {
         self.memory -= self.slots.pop(key).map_or(0, |slot| slot.memory);
     }

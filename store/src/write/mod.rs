@@ -2,11 +2,14 @@
 
 mod batch;
 mod cache;
+mod draft;
+mod pool;
 mod session;
 mod tail;
 mod wanted;
 
 pub use batch::{Appended, Batch, Note, Put, Taken, Target};
 pub use cache::Cache;
+pub use draft::{Draft, Part};
 pub use tail::merge_tail;
 pub use wanted::Wanted;

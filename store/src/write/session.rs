@@ -1,21 +1,20 @@
 //! One session as its writer keeps it between commits.
 
-use bodycut_fast::pack::{JsonCheck, Packer};
 use bodycut_reference::pack::Op;
 
-use super::tail;
+use super::draft::Run;
+use super::pool::OpenPool;
+use super::tail::{self, Text};
 use crate::ahead::Needs;
 use crate::db::Db;
 use crate::error::unless_damaged;
 use crate::format::block::{self, LOOSE};
 use crate::format::keys::{self, MAX_SERIAL};
 use crate::format::records::{Catalog, Columns, NewRecord, StoredNote, id_number};
-use crate::format::rows::{Address, Header, Home, Offer, Pool};
+use crate::format::rows::{Address, Header, Home, Offer, Packed, Piece, Pool};
 use crate::read::{IdIndex, PoolReader, Source, list_record_needs};
 use crate::{Error, Result};
 
-/// A pool takes this many bodies, so that finding an id never loads more records than that.
-const MAX_BODIES: usize = 32_768;
 /// A pool that is not in memory is loaded only if that costs about as much as a few of its bodies.
 /// Otherwise a new pool starts, and packing finds most of what it repeats.
 const LOADED_BODIES: usize = 8;
@@ -34,6 +33,8 @@ pub struct Writer {
     last: Last,
     /// The records that are not stored yet.
     pending: Columns,
+    /// Their text, if they come from a draft.
+    drafted: Option<Text>,
     old_ids: IdIndex,
     /// The closed pool that was last asked for.
     old: Option<(u32, PoolReader)>,
@@ -44,21 +45,6 @@ enum Last {
     Nothing,
     Records(Box<PoolReader>),
     All(Box<OpenPool>),
-}
-
-#[derive(Default)]
-pub struct OpenPool {
-    catalog: Catalog,
-    pub packer: Packer,
-    pub json: JsonCheck,
-    /// Some of its stored blocks are damaged, so nothing more may lean on it.
-    is_unsound: bool,
-}
-
-impl OpenPool {
-    fn memory(&self) -> usize {
-        self.packer.memory() + self.catalog.memory()
-    }
 }
 
 /// Where a held body is: its pool's number, and its place there.
@@ -109,6 +95,7 @@ impl Writer {
             is_changed: false,
             last: Last::Nothing,
             pending: Columns::default(),
+            drafted: None,
             old_ids: IdIndex::default(),
             old: None,
         }
@@ -122,7 +109,7 @@ impl Writer {
             Last::All(pool) => pool.memory(),
         };
         let old = self.old.as_ref().map_or(0, |(_, reader)| reader.memory());
-        1536 + last + old + self.old_ids.memory()
+        1536 + self.drafted.as_ref().map_or(0, Text::len) + last + old + self.old_ids.memory()
     }
 
     /// Asks for what it will need if another writer has added a little, before that is known.
@@ -178,6 +165,7 @@ impl Writer {
     }
 
     fn last_catalog(&mut self, db: &Db) -> Result<&mut Catalog> {
+        self.store_drafted(db);
         if let Last::Nothing = self.last {
             self.last = Last::Records(self.reader(db, self.header.closed_pools)?.into());
         }
@@ -259,32 +247,61 @@ impl Writer {
         bytes: &[u8],
         limit: usize,
     ) -> Result<(&mut OpenPool, usize)> {
+        self.store_drafted(db);
         if !matches!(self.last, Last::All(_)) {
             self.load(db, bytes.len())?;
         }
-        // A new pool starts with a whole body, so closing one of about that size would gain nothing.
-        let has_room = |pool: &OpenPool| {
-            !pool.is_unsound
-                && pool.catalog.entries.len() < MAX_BODIES
-                && pool.memory() <= limit.max(3 * bytes.len())
-        };
-        if !matches!(&self.last, Last::All(pool) if has_room(pool)) {
+        if !matches!(&self.last, Last::All(pool) if pool.has_room(limit, bytes.len())) {
             self.close_pool(db)?;
         }
         let Last::All(pool) = &mut self.last else { unreachable!("a new pool is in memory") };
-        let place = pool.catalog.entries.len();
-        let ops = pool.packer.cut(bytes);
-        assert!(pool.packer.equals(place, bytes), "a cut must give its body back");
-        pool.catalog.write(record, &ops, &mut self.pending);
-
-        let header = &mut self.header;
-        header.index.clear();
-        header.bodies += 1;
-        header.wire += bytes.len() as u64;
-        header.last_number = header.last_number.max(id_number(record.id).unwrap_or(0));
-        header.pool.longest_kib = header.pool.longest_kib.max((bytes.len() >> 10) as u32);
+        let new_len = pool.cut(record, bytes, &mut self.pending);
+        self.header.count(record.id, bytes.len());
         self.is_changed = true;
-        Ok((pool, Op::new_len(&ops) as usize))
+        Ok((pool, new_len))
+    }
+
+    /// Takes what a draft has cut, which goes on from just the bodies that the session has.
+    pub fn add_run(&mut self, db: &Db, Run { columns, text, header }: Run) -> Result<()> {
+        self.store_drafted(db);
+        if header.closed_pools > self.header.closed_pools {
+            self.close_pool(db)?;
+        }
+        self.last = Last::Nothing;
+        self.pending.append(&columns);
+        self.drafted = Some(text);
+        self.header.index.clear();
+        self.header.bodies = header.bodies;
+        self.header.wire = header.wire;
+        self.header.last_number = header.last_number;
+        self.header.pool.longest_kib = header.pool.longest_kib;
+        self.is_changed = true;
+        Ok(())
+    }
+
+    /// The records and text of a pool that a draft has cut whole, and of which nothing is stored.
+    pub fn whole_draft(&self) -> Option<(&Columns, &[u8])> {
+        match &self.drafted {
+            Some(Text::Plain(text)) if self.header.pool.pieces.is_empty() => {
+                Some((&self.pending, text))
+            }
+            _ => None,
+        }
+    }
+
+    /// Puts a member in the place of its [`whole_draft`](Self::whole_draft).
+    pub fn set_packed(&mut self, packed: Packed) {
+        let bodies = std::mem::take(&mut self.pending).bodies() as u32;
+        let text_len = self.drafted.take().map_or(0, |text| text.len()) as u32;
+        self.header.pool.pieces.push(Piece { bodies, text_len, home: Home::Packed(packed) });
+    }
+
+    /// Anything that reads the pool needs this done first.
+    fn store_drafted(&mut self, db: &Db) {
+        if let Some(text) = self.drafted.take() {
+            text.append(db, &mut self.header.pool, &std::mem::take(&mut self.pending));
+            self.offer(db);
+        }
     }
 
     /// Brings the last pool into memory, if it is sound and worth that for a body of `len` bytes.
@@ -301,7 +318,7 @@ impl Writer {
         if let Last::Records(reader) = std::mem::replace(&mut self.last, Last::Nothing)
             && let Some((catalog, packer)) = unless_damaged(reader.into_packer(db))?
         {
-            self.last = Last::All(OpenPool { catalog, packer, ..OpenPool::default() }.into());
+            self.last = Last::All(OpenPool::resume(catalog, packer).into());
             // Its blocks may have come from the cache.
             self.check(db)?;
         }
@@ -329,8 +346,9 @@ impl Writer {
     }
 
     fn store_pending(&mut self, db: &Db, merges: bool) -> Result<()> {
+        self.store_drafted(db);
         let columns = std::mem::take(&mut self.pending);
-        let Header { id: session, closed_pools: number, pool, .. } = &mut self.header;
+        let pool = &mut self.header.pool;
         if columns.is_empty() {
             return if merges { tail::merge_tail(db, pool) } else { Ok(()) };
         }
@@ -341,12 +359,17 @@ impl Writer {
         {
             open.is_unsound = true;
         }
+        self.offer(db);
+        Ok(())
+    }
+
+    fn offer(&mut self, db: &Db) {
+        let Header { id: session, closed_pools: number, pool, .. } = &mut self.header;
         if !pool.is_offered {
             pool.is_offered = true;
             let offer = Offer { address: self.address.clone(), session: *session, number: *number };
             db.put(keys::by_id(keys::UNPACKED, pool.id), &offer);
         }
-        Ok(())
     }
 
     /// Adds its changes to the commit.

@@ -3,6 +3,8 @@
 //! A commit adds one small *loose* block to each pool that it touched. Now and then the last blocks
 //! are merged and compressed together. Packing does better still, once the session is idle.
 
+use rayon::prelude::*;
+
 use crate::Result;
 use crate::ahead::Needs;
 use crate::db::Db;
@@ -18,6 +20,38 @@ const MAX_SMALL: usize = 32;
 const TEXT_WITH_RECORDS: usize = 64 << 10;
 /// A block with this many records is not merged again.
 const FULL_RECORDS: u32 = 4096;
+
+/// Text that a draft has cut.
+pub enum Text {
+    Plain(Vec<u8>),
+    /// Each block with the length of its text.
+    Encoded(Vec<(usize, Vec<u8>)>),
+}
+
+impl Text {
+    pub fn encode(text: &[u8]) -> Self {
+        Self::Encoded(encode(text, MERGED))
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Plain(text) => text.len(),
+            Self::Encoded(blocks) => blocks.iter().map(|(len, _)| len).sum(),
+        }
+    }
+
+    /// Appends it with the records that add it.
+    pub fn append(self, db: &Db, pool: &mut Pool, columns: &Columns) {
+        let len = self.len();
+        match self {
+            Self::Plain(text) => write(db, pool, columns, &text, len, LOOSE),
+            Self::Encoded(blocks) => {
+                write(db, pool, columns, &[], len, MERGED);
+                add_text(db, pool, blocks, MERGED);
+            }
+        }
+    }
+}
 
 /// Appends records and the text that they add. False if the blocks before them proved damaged.
 pub fn append(
@@ -90,20 +124,38 @@ fn first_small(pool: &Pool) -> usize {
 
 /// The records add `new_len` bytes of text. `text` may start with the end of what earlier ones added.
 fn write(db: &Db, pool: &mut Pool, columns: &Columns, mut text: &[u8], new_len: usize, level: u8) {
-    let mut add = |bytes: &[u8], bodies: usize, text_len: usize, new_len| {
-        pool.last_serial += 1;
-        let serial = pool.last_serial;
-        let stored = db.put_block(pool.id, serial, block::encode(bytes, level));
-        let home = Home::Own(Own { serial, stored, level, new_len });
-        pool.pieces.push(Piece { bodies: bodies as u32, text_len: text_len as u32, home });
-    };
     if !columns.is_empty() {
         let with_records =
             if text.len() <= TEXT_WITH_RECORDS { std::mem::take(&mut text) } else { &[] };
-        let bytes = [&columns.to_bytes(), with_records].concat();
-        add(&bytes, columns.bodies(), with_records.len(), Some(new_len as u32));
+        let encoded = block::encode(&[&columns.to_bytes(), with_records].concat(), level);
+        let home = add_block(db, pool, encoded, level, Some(new_len as u32));
+        pool.pieces.push(Piece {
+            bodies: columns.bodies() as u32,
+            text_len: with_records.len() as u32,
+            home,
+        });
     }
-    for chunk in text.chunks(BLOCK_TEXT) {
-        add(chunk, 0, chunk.len(), None);
+    add_text(db, pool, encode(text, level), level);
+}
+
+fn encode(text: &[u8], level: u8) -> Vec<(usize, Vec<u8>)> {
+    let encode = |chunk: &[u8]| (chunk.len(), block::encode(chunk, level));
+    if text.len() > BLOCK_TEXT + BLOCK_TEXT / 4 {
+        text.par_chunks(BLOCK_TEXT).map(encode).collect()
+    } else {
+        text.chunks(BLOCK_TEXT).map(encode).collect()
     }
+}
+
+fn add_text(db: &Db, pool: &mut Pool, blocks: Vec<(usize, Vec<u8>)>, level: u8) {
+    for (len, encoded) in blocks {
+        let home = add_block(db, pool, encoded, level, None);
+        pool.pieces.push(Piece { bodies: 0, text_len: len as u32, home });
+    }
+}
+
+fn add_block(db: &Db, pool: &mut Pool, encoded: Vec<u8>, level: u8, new_len: Option<u32>) -> Home {
+    pool.last_serial += 1;
+    let serial = pool.last_serial;
+    Home::Own(Own { serial, stored: db.put_block(pool.id, serial, encoded), level, new_len })
 }

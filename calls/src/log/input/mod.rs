@@ -116,6 +116,13 @@ impl Input {
         path.metadata().ok().map(|file| file.len()).filter(|&len| len > 0)
     }
 
+    /// Its path, if it is a log in a file that can be read again. An archive has responses too, which
+    /// a draft does not take.
+    pub(super) fn draftable(&self) -> Option<&Path> {
+        let Kind::Log(Some(path)) = &self.0 else { return None };
+        (!is_named_har(path) && self.identity().is_some()).then_some(path)
+    }
+
     /// The name that its session has, unless another path has taken it.
     pub(super) fn name(&self) -> String {
         let name = match &self.0 {
@@ -189,13 +196,17 @@ fn kind(path: &Path) -> String {
     uncompressed_name(path).extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
+fn is_named_har(path: &Path) -> bool {
+    matches!(&*kind(path), "har" | "zhar")
+}
+
 /// Whether a file in a folder is a log, also a rotated one, rather than one body. A HAR is known by
 /// its content too, since its headers must never land.
 fn is_log(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let mut suffixes = name.split('.').skip(1).filter_map(|suffix| suffix.split('-').next());
     let is_named_log = suffixes.any(|word| matches!(word, "jsonl" | "ndjson" | "log"));
-    if is_named_log && kind(path) != "json" || matches!(&*kind(path), "har" | "zhar") {
+    if is_named_log && kind(path) != "json" || is_named_har(path) {
         return true;
     }
     let mut head = Vec::new();

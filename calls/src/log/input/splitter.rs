@@ -82,11 +82,11 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(raw: impl Read + Send + 'static, kind: &str) -> Result<Self> {
+    pub fn new(raw: impl Read + Send + 'static, kind: &str, buffer: Vec<u8>) -> Result<Self> {
         let mut splitter = Self {
             reader: Box::new(text(raw)?),
             framing: Framing::Lines,
-            buffer: Vec::new(),
+            buffer,
             filled: 0,
             searched: 0,
             is_at_end: false,
@@ -107,8 +107,8 @@ impl Splitter {
         Ok(splitter)
     }
 
-    /// The next bodies, as soon as there are any. `spare` is a buffer to go on reading in.
-    pub fn next(&mut self, mut spare: Vec<u8>) -> Result<Option<Chunk>> {
+    /// The next bodies, as soon as there are any. `spare` gives a buffer to go on reading in.
+    pub fn next(&mut self, spare: impl FnOnce() -> Vec<u8>) -> Result<Option<Chunk>> {
         if self.is_at_end && self.filled == 0 && self.exchanges.len() == 0 {
             return Ok(None);
         }
@@ -125,12 +125,17 @@ impl Splitter {
             self.read()?;
         };
         let rest = &self.buffer[taken..self.filled];
+        let mut spare = spare();
         spare.resize(spare.len().max(rest.len()), 0);
         spare[..rest.len()].copy_from_slice(rest);
         self.filled = rest.len();
         self.searched -= taken;
         chunk.buffer = std::mem::replace(&mut self.buffer, spare);
         Ok(Some(chunk))
+    }
+
+    pub fn into_buffer(self) -> Vec<u8> {
+        Chunk { buffer: self.buffer, ..Chunk::default() }.recycle()
     }
 
     fn read(&mut self) -> Result<()> {
@@ -305,13 +310,13 @@ fn is_complete(line: &[u8]) -> bool {
 /// Whether a file is one JSON object, pretty-printed or named `.json`, and so no log.
 pub fn is_one_body(path: &Path) -> Result<bool> {
     let kind = kind(path);
-    let mut splitter = Splitter::new(File::open(path)?, &kind)?;
+    let mut splitter = Splitter::new(File::open(path)?, &kind, Vec::new())?;
     if splitter.framing != Framing::Values && (splitter.framing != Framing::Lines || kind != "json")
     {
         return Ok(false);
     }
     let mut found = 0;
-    while let Some(chunk) = splitter.next(Vec::new())? {
+    while let Some(chunk) = splitter.next(Vec::new)? {
         found += chunk.ranges.len() + 2 * chunk.notices.len();
         if found > 1 {
             break;
