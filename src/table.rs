@@ -12,8 +12,8 @@ const MAX_ROWS: usize = 10_000;
 /// A longer cell would widen its whole column, so its row is a table of its own.
 const MAX_WIDTH: usize = 100;
 
-pub struct Table {
-    out: BufWriter<io::StdoutLock<'static>>,
+pub struct Table<W = BufWriter<io::StdoutLock<'static>>> {
+    out: W,
     /// A heading that starts with `>` is of a column aligned to the right. `None` for JSON.
     headings: Option<Vec<&'static str>>,
     rows: Vec<Vec<String>>,
@@ -22,8 +22,14 @@ pub struct Table {
 
 impl Table {
     pub fn new(json: bool, headings: &[&'static str]) -> Self {
+        Self::writing_to(stdout(), json, headings)
+    }
+}
+
+impl<W: Write> Table<W> {
+    pub fn writing_to(out: W, json: bool, headings: &[&'static str]) -> Self {
         let headings = if json { None } else { Some(headings.into()) };
-        Self { out: stdout(), headings, rows: Vec::new(), has_headings: false }
+        Self { out, headings, rows: Vec::new(), has_headings: false }
     }
 
     pub fn row(

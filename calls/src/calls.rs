@@ -150,13 +150,31 @@ impl<'a> Calls<'a> {
     /// A call's request. `None` if that was not kept, or its shape is not known. Any two that
     /// come from one `parser` can be compared.
     pub fn prompt(&mut self, index: usize, parser: &mut Parser) -> Result<Option<Prompt<'static>>> {
+        let Some(bytes) = self.request_bytes(index)? else { return Ok(None) };
         let entry = &self.entries[index];
-        let Some(key) = entry.whole_request() else { return Ok(None) };
+        Ok(parser.prompt(bytes, entry.known.as_ref().and_then(|known| known.context.as_ref())))
+    }
+
+    /// [`prompt`](Self::prompt) for a parser that sees only this session, and so can know by their
+    /// places the values that it has read before.
+    pub(crate) fn next_prompt(
+        &mut self,
+        index: usize,
+        parser: &mut Parser,
+    ) -> Result<Option<Prompt<'static>>> {
+        let Some(bytes) = self.request_bytes(index)? else { return Ok(None) };
+        let request = request_of(&mut self.reader, &self.entries[index]);
+        let outline = request.and_then(|request| parser.outline(request.text, request.context));
+        Ok(outline.map(|outline| Prompt::new(outline.into(), move |range| bytes[range].into())))
+    }
+
+    fn request_bytes(&mut self, index: usize) -> Result<Option<Vec<u8>>> {
+        let Some(key) = self.entries[index].whole_request() else { return Ok(None) };
         let session = &mut self.reader.session;
         let body = session.body(key)?;
         let mut bytes = Vec::new();
         session.read(&body, &mut bytes)?;
-        Ok(parser.prompt(bytes, entry.known.as_ref().and_then(|known| known.context.as_ref())))
+        Ok(Some(bytes))
     }
 
     /// A call's response, also if that lies beside its request in one line of a log.

@@ -63,23 +63,25 @@ impl Calls<'_> {
                     self.outline(index).is_none_or(|outline| outline.is_partial());
             }
         }
+        let mut chat = chat::Reader::default();
         let mut timeline = self.timeline();
         while let mut rows = timeline.next_part()?
             && !rows.is_empty()
         {
             rows.retain(|row| is_wanted[row.call.number - 1]);
             rows.sort_by_key(|row| row.call.number);
+            let mut parser = Parser::default();
             for row in rows {
-                visit(&timeline.calls.line(row)?)?;
+                visit(&timeline.calls.line(row, &mut parser, &mut chat)?)?;
             }
         }
         Ok(())
     }
 
-    fn line(&mut self, row: Row) -> Result<Line> {
+    fn line(&mut self, row: Row, parser: &mut Parser, chat: &mut chat::Reader) -> Result<Line> {
         let index = row.call.number - 1;
         let mut unmapped = Unmapped::default();
-        let prompt = match self.prompt(index, &mut Parser::default()) {
+        let prompt = match self.next_prompt(index, parser) {
             Err(Error::Store(error)) => self.reader.set_aside(Err(error)),
             prompt => prompt?,
         };
@@ -101,7 +103,7 @@ impl Calls<'_> {
             session: escape(&self.info().name),
             row,
             partial: prompt.is_some_and(|prompt| prompt.is_partial()),
-            messages: prompt.map(chat::messages),
+            messages: prompt.map(|prompt| chat.messages(prompt)),
             tools: with_tools
                 .map(|prompt| prompt.settings().tools.iter().map(chat::tool).collect()),
             parameters: prompt.map(|prompt| {

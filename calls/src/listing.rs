@@ -6,7 +6,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::names::escape;
-use crate::{Call, Calls, Error, Filter, Outcome, Result, time};
+use crate::{Call, Calls, Filter, Outcome, Result, time};
 
 /// An index starts with this. Raise it when a better reader should go over old sessions.
 const INDEX_VERSION: u8 = 2;
@@ -80,30 +80,39 @@ impl Overview {
 /// It opens only those in which a body has landed since they were last listed.
 pub fn list(store: &Store, report: impl FnMut(Damage)) -> Result<Vec<Listed>> {
     let mut sessions = Vec::new();
-    let mut indexed = Vec::new();
+    let mut unread = Vec::new();
     for info in store.readable_sessions(report)? {
-        if let Some(overview) = Overview::indexed(&info) {
-            sessions.push(Listed { info, overview });
-            continue;
+        let overview = Overview::indexed(&info);
+        if overview.is_none() {
+            unread.push(sessions.len());
         }
-        match read(store, &info.name) {
+        sessions.push(Some(Listed { info, overview: overview.unwrap_or_default() }));
+    }
+    let names: Vec<_> = unread
+        .iter()
+        .flat_map(|&at| &sessions[at])
+        .map(|session| session.info.name.clone())
+        .collect();
+    let mut places = unread.into_iter();
+    let mut indexed = Vec::new();
+    crate::for_each_session(store, &names, read, |_, outcome| {
+        let session = &mut sessions[places.next().expect("a place for each name")];
+        match outcome {
             Ok(listed) => {
                 if !listed.info.index.is_empty() {
                     indexed.push(listed.info.clone());
                 }
-                sessions.push(listed);
+                *session = Some(listed);
             }
-            Err(Error::Store(bodycut_store::Error::NoSession(_) | bodycut_store::Error::Moved)) => {
-            }
-            Err(error) if error.is_damage() => {
-                sessions.push(Listed { info, overview: Overview::default() });
-            }
+            Err(error) if error.is_gone() => *session = None,
+            Err(error) if error.is_damage() => {}
             Err(error) => return Err(error),
         }
-    }
+        Ok(true)
+    })?;
     // A store that is busy, full or read-only only makes the next list as slow as this one.
     indexed.chunks(INDEXES_PER_COMMIT).try_for_each(|chunk| store.keep_indexes(chunk)).ok();
-    Ok(sessions)
+    Ok(sessions.into_iter().flatten().collect())
 }
 
 /// The names of those sessions, among the `named` or else among all, that `filter` takes.

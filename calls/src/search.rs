@@ -14,7 +14,6 @@
 
 use std::io::Read;
 use std::ops::Range;
-use std::sync::mpsc;
 
 use bodycut_prompt::Text;
 use bodycut_prompt::history::Relation;
@@ -25,10 +24,7 @@ use serde::ser::SerializeMap;
 
 use crate::names::escape;
 use crate::reader::Reader;
-use crate::{Calls, Error, Result, envelope};
-
-/// A thread takes at most so many sessions in a row. Neighbours are packed together.
-const MAX_RUN: usize = 64;
+use crate::{Calls, Result, envelope};
 
 /// Some text, however many calls resent it.
 #[derive(Clone, Debug)]
@@ -69,36 +65,15 @@ pub struct Searched {
 
 /// Searches the named sessions on every core. `visit` gets them in order, and returns whether to
 /// go on.
-pub fn sessions<E: From<Error>>(
+pub fn sessions<E>(
     store: &Store,
     names: &[String],
     pattern: &Pattern,
     wants_hits: bool,
-    mut visit: impl FnMut(&str, Result<Searched>) -> Result<bool, E>,
+    visit: impl FnMut(&str, Result<Searched>) -> Result<bool, E>,
 ) -> Result<(), E> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = cores.min(names.len()).max(1);
-    let run = names.len().div_ceil(4 * threads).clamp(1, MAX_RUN);
-    std::thread::scope(|scope| {
-        let mut results = Vec::new();
-        for thread in 0..threads {
-            let store = store.connect().map_err(Error::Store)?;
-            let (sender, receiver) = mpsc::sync_channel(run);
-            results.push(receiver);
-            scope.spawn(move || {
-                let search = |name: &str| session(store.session(name)?, pattern, wants_hits);
-                let mut own = names.chunks(run).skip(thread).step_by(threads).flatten();
-                own.try_for_each(|name| sender.send(search(name)).ok());
-            });
-        }
-        for (place, name) in names.iter().enumerate() {
-            let Ok(searched) = results[place / run % threads].recv() else { break };
-            if !visit(name, searched)? {
-                break;
-            }
-        }
-        Ok(())
-    })
+    let search = |store: &Store, name: &str| session(store.session(name)?, pattern, wants_hits);
+    crate::for_each_session(store, names, search, visit)
 }
 
 /// Searches every body of a session. Without `wants_hits`, it stops at the first match.

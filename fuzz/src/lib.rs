@@ -162,7 +162,7 @@ pub fn request_decoder(data: &[u8]) {
     }
     let prompts: Vec<_> = prompts.iter().flatten().collect();
     for prompt in &prompts {
-        chat::messages(prompt);
+        chat::Reader::default().messages(prompt);
         prompt.settings().tools.iter().for_each(|tool| drop(chat::tool(tool)));
     }
     for (before, after) in prompts.iter().zip(prompts.iter().skip(1)) {

@@ -3,13 +3,15 @@
 //! ```
 //! let body = br#"{"messages":[{"role":"user","content":[{"type":"tool_result","tool_use_id":"a","content":"4"}]}]}"#;
 //! let prompt = bodycut_prompt::Parser::default().prompt(body.into(), None).unwrap();
-//! let chat = serde_json::to_string(&bodycut_prompt::chat::messages(&prompt)).unwrap();
+//! let chat = serde_json::to_string(&bodycut_prompt::chat::Reader::default().messages(&prompt)).unwrap();
 //! assert_eq!(chat, r#"[{"role":"tool","content":"4","tool_call_id":"a"}]"#);
 //! ```
 
+use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use twox_hash::XxHash3_128;
 
 use crate::json::quoted;
 use crate::{Block, Json, Message, Prompt, Response, Setting};
@@ -49,9 +51,24 @@ fn content<S: serde::Serializer>(parts: &[Part], serializer: S) -> Result<S::Ok,
     }
 }
 
-/// A request's messages.
-pub fn messages(prompt: &Prompt) -> Vec<ChatMessage> {
-    convert((0..prompt.len()).map(|index| prompt.unlabelled(index)))
+/// Reads one request after another, and does not decode again a message that the last one had.
+#[derive(Default)]
+pub struct Reader {
+    /// By the hashes of their bytes.
+    last: HashMap<u128, Message>,
+}
+
+impl Reader {
+    /// A request's messages.
+    pub fn messages(&mut self, prompt: &Prompt) -> Vec<ChatMessage> {
+        let mut before = std::mem::take(&mut self.last);
+        let mut read = |json: Json| {
+            let hash = XxHash3_128::oneshot(json.bytes());
+            let read_once = || before.remove(&hash).unwrap_or_else(|| Message::read(json));
+            self.last.entry(hash).or_insert_with(read_once).clone()
+        };
+        convert((0..prompt.len()).map(|index| prompt.unlabelled_by(index, &mut read)))
+    }
 }
 
 /// What a response says: one message, unless it has several choices.

@@ -7,6 +7,7 @@ use std::fmt::Write as _;
 
 use serde::de::IgnoredAny;
 
+use crate::Extent;
 use crate::ignored::is_one_of;
 
 /// Below this depth, values are left as they were written.
@@ -110,6 +111,18 @@ impl<'a> Json<'a> {
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
         let mut values = self.inside(b"{");
         std::iter::from_fn(move || Some((values.next()?, values.next()?)))
+    }
+
+    /// An object's keys and values, if they are all that is in it. This takes one pass.
+    pub fn all_members(self) -> Option<Vec<(Self, Self)>> {
+        let members: Vec<_> = self.members().collect();
+        let end = match members.last() {
+            Some((_, value)) => self.0.element_offset(value.0.last()?)? + 1,
+            None => 1,
+        };
+        let [b'{', ..] = self.0 else { return None };
+        let [between @ .., b'}'] = &self.0[end..] else { return None };
+        between.iter().all(|&byte| is_separator(byte)).then_some(members)
     }
 
     /// An array's elements, up to any fault.
@@ -248,6 +261,14 @@ impl Writer {
     }
 
     fn scalar(&mut self, value: Json) {
+        // Any other escape is the one that it would be given.
+        let may_differ = |at: usize| matches!(value.0.get(at + 1), Some(b'u' | b'/'));
+        if !memchr::memchr_iter(b'\\', value.0).any(may_differ)
+            && let Ok(text) = simdutf8::basic::from_utf8(value.0)
+        {
+            self.out += text;
+            return;
+        }
         match value.unquoted().map(String::from_utf8) {
             Some(Ok(text)) => self.out += &quoted(&text),
             _ => self.out += &escaped(value.0),
@@ -287,6 +308,9 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// The bytes as text, with escapes for those that are not UTF-8.
 pub fn escaped(mut bytes: &[u8]) -> String {
+    if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
+        return text.into();
+    }
     let mut text = String::with_capacity(bytes.len());
     while let Some(chunk) = bytes.utf8_chunks().next() {
         text += chunk.valid();
@@ -309,75 +333,4 @@ pub fn escaped(mut bytes: &[u8]) -> String {
 
 pub(crate) fn is_separator(byte: u8) -> bool {
     byte.is_ascii_whitespace() || matches!(byte, b',' | b':')
-}
-
-/// Finds the end of the value that starts with the first byte it is fed, by brackets and quotes.
-#[derive(Debug, Default)]
-pub struct Extent {
-    depth: usize,
-    is_in_string: bool,
-    is_escaped: bool,
-    line_feed_ends_string: bool,
-}
-
-impl Extent {
-    /// One for which no string spans lines, so that a stray quote does not swallow later values.
-    pub fn within_lines() -> Self {
-        Self { line_feed_ends_string: true, ..Self::default() }
-    }
-
-    /// How many of `bytes` belong to the value, or `None` if it may go on after them.
-    pub fn feed(&mut self, bytes: &[u8]) -> Option<usize> {
-        let mut at = 0;
-        loop {
-            if self.is_in_string {
-                at += self.end_of_string(&bytes[at..])?;
-                self.is_in_string = false;
-                if self.depth == 0 {
-                    return Some(at);
-                }
-            }
-            let byte = *bytes.get(at)?;
-            at += 1;
-            match byte {
-                b'"' => self.is_in_string = true,
-                b'{' | b'[' => self.depth += 1,
-                b'}' | b']' if self.depth == 1 => return Some(at),
-                b'}' | b']' if self.depth > 1 => self.depth -= 1,
-                _ if self.depth == 0 && (is_separator(byte) || matches!(byte, b'}' | b']')) => {
-                    return Some(at - 1);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Text is full of escapes, so it looks for quotes alone, and then at the backslashes before each.
-    fn end_of_string(&mut self, bytes: &[u8]) -> Option<usize> {
-        if bytes.is_empty() {
-            return None;
-        }
-        let mut at = usize::from(std::mem::take(&mut self.is_escaped));
-        loop {
-            let rest = &bytes[at..];
-            let found = match self.line_feed_ends_string {
-                true => memchr::memchr2(b'"', b'\n', rest),
-                false => memchr::memchr(b'"', rest),
-            };
-            let before = &rest[..found.unwrap_or(rest.len())];
-            let is_escaped =
-                before.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-            let Some(len) = found else {
-                self.is_escaped = is_escaped;
-                return None;
-            };
-            if rest[len] == b'\n' {
-                return Some(at + len);
-            }
-            at += len + 1;
-            if !is_escaped {
-                return Some(at);
-            }
-        }
-    }
 }

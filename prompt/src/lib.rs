@@ -18,6 +18,7 @@
 mod cache;
 pub mod chat;
 mod diff;
+mod extent;
 pub mod history;
 pub mod ignored;
 mod json;
@@ -29,7 +30,8 @@ mod text;
 
 pub use cache::{Break, Cache};
 pub use diff::{Change, Detail, Diff, Line};
-pub use json::{Extent, Json, escaped};
+pub use extent::Extent;
+pub use json::{Json, escaped};
 pub use message::{Block, Media, Message};
 pub use request::{BodyKind, Context, Outline, Parser, Prompt, Setting, Settings, model_in_url};
 pub use response::{Response, Usage};

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::json::{Extent, is_separator};
+use crate::Extent;
+use crate::json::is_separator;
 
 /// A body as ranges of a pool of text that other bodies share.
 #[derive(Clone, Copy)]

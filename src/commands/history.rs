@@ -4,13 +4,14 @@ use std::io::Write;
 
 use anyhow::Result;
 use bodycut_calls::names::escape;
-use bodycut_calls::{Calls, Row, Status, View};
+use bodycut_calls::{Calls, PART_CALLS, Row, Status, View};
 use bodycut_prompt::Cache;
 use bodycut_prompt::history::Relation;
+use bodycut_store::Store;
 use serde::Serialize;
 
 use super::filter::Filters;
-use super::{Global, open_session, report_damage, say_no_calls};
+use super::{Global, why_no_calls};
 use crate::output::{self, parse_name};
 use crate::table::Table;
 
@@ -34,41 +35,88 @@ struct Line<'a> {
     row: &'a Row,
 }
 
+/// What there is to say about a session, besides its rows.
+#[derive(Default)]
+struct Remarks {
+    messages: Vec<String>,
+    is_damaged: bool,
+    /// It said of a traced call that the cache holds, which the wire might belie.
+    needs_notice: bool,
+}
+
 impl History {
     pub fn run(self, global: &Global) -> Result<bool> {
         let store = global.store(false)?;
         let mut is_well = true;
         let mut needs_notice = false;
-        for name in self.filters.choose(&store, self.session.as_slice(), &mut is_well)? {
-            let Some(session) = open_session(&store, &name, &mut is_well)? else { continue };
-            let mut calls = Calls::open(session)?;
-            if calls.is_empty() && (self.session.is_some() || calls.is_log()) {
-                say_no_calls(&calls);
-            }
-            needs_notice |= self.print(&mut calls, global.json)?;
-            is_well &= report_damage(calls.damage());
-        }
+        let mut out = output::stdout();
+        let names = self.filters.choose(&store, self.session.as_slice(), &mut is_well)?;
+        // A long session's text is not gathered in memory. It is printed as it comes, in its turn.
+        let render = |store: &Store, name: &str| {
+            let is_long = store
+                .sessions_named(&[name])
+                .is_ok_and(|found| found.iter().any(|info| info.bodies > PART_CALLS as u64));
+            let mut text = Vec::new();
+            (!is_long).then(|| {
+                self.show(store, name, global.json, &mut text).map(|remarks| (text, remarks))
+            })
+        };
+        bodycut_calls::for_each_session(&store, &names, render, |name, rendered| {
+            let (text, remarks) = match rendered {
+                Some(rendered) => rendered?,
+                None => (Vec::new(), self.show(&store, name, global.json, &mut out)?),
+            };
+            out.write_all(&text)?;
+            out.flush()?;
+            remarks.messages.iter().for_each(output::say);
+            is_well &= !remarks.is_damaged;
+            needs_notice |= remarks.needs_notice;
+            anyhow::Ok(true)
+        })?;
         if needs_notice && !global.json {
             output::say(View::FRAMEWORK_NOTICE);
         }
         Ok(is_well)
     }
 
-    /// Returns whether it said of a traced call that the cache holds, which the wire might belie.
-    fn print(&self, calls: &mut Calls, json: bool) -> Result<bool> {
+    fn show(&self, store: &Store, name: &str, json: bool, out: &mut impl Write) -> Result<Remarks> {
+        let mut calls = match store.session(name) {
+            Err(damage) if damage.is_damage() => {
+                let messages = vec![format!("session {name:?}: {damage}")];
+                return Ok(Remarks { messages, is_damaged: true, needs_notice: false });
+            }
+            session => Calls::open(session?)?,
+        };
+        let mut remarks = Remarks::default();
+        if calls.is_empty() && (self.session.is_some() || calls.is_log()) {
+            remarks.messages.push(why_no_calls(&calls));
+        }
+        self.print(&mut calls, json, out, &mut remarks)?;
+        remarks.messages.extend(calls.damage().iter().map(ToString::to_string));
+        remarks.is_damaged = !calls.damage().is_empty();
+        Ok(remarks)
+    }
+
+    fn print(
+        &self,
+        calls: &mut Calls,
+        json: bool,
+        out: &mut impl Write,
+        remarks: &mut Remarks,
+    ) -> Result<()> {
         let session = escape(&calls.info().name);
         let outcome = calls.outcome()?;
         if self.session.is_none() && !json && (!calls.is_empty() || outcome.failure().is_some()) {
-            writeln!(std::io::stdout(), "\n{session}")?;
+            writeln!(out, "\n{session}")?;
         }
-        let mut table = Table::new(json, &HEADINGS);
-        let mut needs_notice = false;
+        let mut table = Table::writing_to(&mut *out, json, &HEADINGS);
         let mut timeline = calls.timeline();
         while let rows = timeline.next_part()?
             && !rows.is_empty()
         {
             for (index, row) in rows.iter().enumerate() {
-                needs_notice |= row.call.view == View::Framework && row.cache == Cache::Holds;
+                remarks.needs_notice |=
+                    row.call.view == View::Framework && row.cache == Cache::Holds;
                 table.row(&Line { session: &session, row }, || cells(row, rows[..index].last()))?;
             }
         }
@@ -78,12 +126,12 @@ impl History {
             let line =
                 format!("failed in {} ({}): {}", failure.name, escape(&failure.run), failure.error);
             if json {
-                output::say(format_args!("{session} {line}"));
+                remarks.messages.push(format!("{session} {line}"));
             } else {
-                writeln!(std::io::stdout(), "{}", output::harmless(&line))?;
+                writeln!(out, "{}", output::harmless(&line))?;
             }
         }
-        Ok(needs_notice)
+        Ok(())
     }
 }
 

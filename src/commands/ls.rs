@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::filter::Filters;
-use super::{Global, one_of, report_damage, say_no_calls};
+use super::{Global, one_of, report_damage, why_no_calls};
 use crate::output::{self, number, parse_name, size};
 use crate::table::Table;
 
@@ -205,7 +205,7 @@ fn list_calls(calls: &mut Calls, json: bool) -> Result<()> {
     }
     table.flush()?;
     if calls.is_empty() {
-        say_no_calls(calls);
+        output::say(why_no_calls(calls));
     }
     Ok(())
 }

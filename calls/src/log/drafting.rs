@@ -15,8 +15,8 @@ use super::report::{Counts, Event, Report};
 
 /// The one thread that lands their work could not keep up with more.
 const MAX_THREADS: usize = 8;
-/// No more logs are started while this many new bytes wait to land.
-const MAX_WAITING: usize = 24 << 20;
+/// A commit gathers this many new bytes, and no more logs are started while more than that wait.
+pub const COMMIT_BYTES: usize = 8 << 20;
 /// How much work a kill may cost.
 const PART_TIME: Duration = Duration::from_secs(2);
 
@@ -67,7 +67,7 @@ impl Backlog {
 
     fn wait_for_room(&self) {
         if let Ok(bytes) = self.bytes.lock() {
-            drop(self.has_changed.wait_while(bytes, |bytes| *bytes > MAX_WAITING));
+            drop(self.has_changed.wait_while(bytes, |bytes| *bytes > COMMIT_BYTES));
         }
     }
 }

@@ -10,15 +10,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bodycut_store::{COMMIT_TIME, Error, Store};
 
-use super::drafting::{Backlog, Drafted, Drafting};
+use super::drafting::{Backlog, COMMIT_BYTES, Drafted, Drafting};
 use super::input::Input;
 use super::progress::Destination;
 use super::report::{Counts, Event, Report, Summary};
 use super::writer::Writer;
 
-/// The bounds of one commit of drafts. Another log joins it while it has fewer new bytes than this.
+/// How many logs may share a commit.
 const MAX_LOGS: usize = 256;
-const MAX_NEW_BYTES: usize = 8 << 20;
 
 /// Cuts each input into a session of its own, or all into `session`. Each one's summary comes once
 /// its bytes are packed.
@@ -84,7 +83,10 @@ impl Cutting<'_> {
                 batch.read_ahead(|wanted| {
                     jobs.iter().for_each(|job| job.destination.list_wanted(wanted))
                 })?;
-                for job in jobs.iter_mut().filter(|job| job.input.draftable().is_some()) {
+                for job in jobs
+                    .iter_mut()
+                    .filter(|job| job.destination.has_path() && job.input.draftable().is_some())
+                {
                     match job.destination.session(batch).and_then(|name| batch.has_session(&name)) {
                         Ok(false) => new.push(job),
                         Err(error) if !error.is_damage() => return Err(error),
@@ -253,7 +255,7 @@ fn gather<'a>(jobs: &mut VecDeque<Job<'a>>) -> Vec<Drafted<'a>> {
             _ => job.parts = None,
         }
         if job.parts.is_none()
-            || bytes >= MAX_NEW_BYTES
+            || bytes >= COMMIT_BYTES
             || parts.last().is_some_and(|part| !part.is_last)
         {
             break;

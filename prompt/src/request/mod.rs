@@ -113,13 +113,22 @@ impl<'a> Prompt<'a> {
     }
 
     pub(crate) fn unlabelled(&self, index: usize) -> Message {
+        self.unlabelled_by(index, Message::read)
+    }
+
+    /// `read` does the work of [`Message::read`].
+    pub(crate) fn unlabelled_by(
+        &self,
+        index: usize,
+        read: impl FnOnce(Json) -> Message,
+    ) -> Message {
         let (identity, range) = &self.outline.messages[index];
         let mut message = match &self.outline.system_field {
             Some(field) if index == 0 => Message::system(Json::new(&self.bytes(&field.location))),
             _ => {
                 let range = range.start as usize..range.end as usize;
                 let location = Location { origin: self.outline.list_origin, range };
-                Message::read(Json::new(&self.bytes(&location)))
+                read(Json::new(&self.bytes(&location)))
             }
         };
         if identity.clears {

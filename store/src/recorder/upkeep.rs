@@ -24,7 +24,10 @@ impl Upkeep {
     /// With no second connection there is no upkeep, which costs only space.
     pub fn start(store: &Store) -> Self {
         let (running, stop) = mpsc::channel();
-        let thread = store.connect().ok().map(|store| thread::spawn(move || run(store, &stop)));
+        let thread = store
+            .connect()
+            .ok()
+            .map(|store| thread::spawn(move || on_half_the_cores(move || run(store, &stop))));
         Self { running: Some(running), thread }
     }
 }
@@ -35,6 +38,15 @@ impl Drop for Upkeep {
         if let Some(thread) = self.thread.take() {
             thread.join().ok();
         }
+    }
+}
+
+/// Leaves the others to the writer and to requests.
+fn on_half_the_cores(work: impl FnOnce() + Send) {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    match rayon::ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build() {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
     }
 }
 

@@ -82,7 +82,7 @@ impl Draft {
         !self.runs.is_empty() || self.pool.packer.pool().len() - self.text_start > MAX_TAIL
     }
 
-    /// Takes what it has cut so far, compressed.
+    /// Takes what it has cut so far, which other threads then compress.
     pub fn take(&mut self) -> Part {
         self.end_run();
         let now = (self.header.bodies, self.header.closed_pools);
@@ -104,7 +104,11 @@ impl Draft {
         let text = &self.pool.packer.pool()[self.text_start..];
         self.text_start += text.len();
         let columns = std::mem::take(&mut self.columns);
-        self.runs.push(Run { columns, text: Text::encode(text), header: self.header.clone() });
+        self.runs.push(Run {
+            columns,
+            text: Text::start_encoding(text.into()),
+            header: self.header.clone(),
+        });
     }
 }
 

@@ -3,6 +3,8 @@
 //! A commit adds one small *loose* block to each pool that it touched. Now and then the last blocks
 //! are merged and compressed together. Packing does better still, once the session is idle.
 
+use std::sync::mpsc::{self, Receiver};
+
 use rayon::prelude::*;
 
 use crate::Result;
@@ -24,19 +26,22 @@ const FULL_RECORDS: u32 = 4096;
 /// Text that a draft has cut.
 pub enum Text {
     Plain(Vec<u8>),
-    /// Each block with the length of its text.
-    Encoded(Vec<(usize, Vec<u8>)>),
+    /// Its length, and its blocks once other threads have compressed them.
+    Encoding(usize, Receiver<Vec<(usize, Vec<u8>)>>),
 }
 
 impl Text {
-    pub fn encode(text: &[u8]) -> Self {
-        Self::Encoded(encode(text, MERGED))
+    pub fn start_encoding(text: Vec<u8>) -> Self {
+        let (sender, blocks) = mpsc::channel();
+        let len = text.len();
+        rayon::spawn(move || drop(sender.send(encode(&text, MERGED))));
+        Self::Encoding(len, blocks)
     }
 
     pub fn len(&self) -> usize {
         match self {
             Self::Plain(text) => text.len(),
-            Self::Encoded(blocks) => blocks.iter().map(|(len, _)| len).sum(),
+            Self::Encoding(len, _) => *len,
         }
     }
 
@@ -45,9 +50,9 @@ impl Text {
         let len = self.len();
         match self {
             Self::Plain(text) => write(db, pool, columns, &text, len, LOOSE),
-            Self::Encoded(blocks) => {
+            Self::Encoding(_, blocks) => {
                 write(db, pool, columns, &[], len, MERGED);
-                add_text(db, pool, blocks, MERGED);
+                add_text(db, pool, blocks.recv().expect("compressing does not fail"), MERGED);
             }
         }
     }
@@ -69,7 +74,9 @@ pub fn append(
         write(db, pool, columns, text, text.len(), if is_due { MERGED } else { LOOSE });
         return Ok(true);
     }
-    let first = first_small(pool);
+    let takes_all = merges || text_len(small) + text.len() >= BLOCK_TEXT;
+    let small = if takes_all { small } else { without_large_front(small) };
+    let first = pool.pieces.len() - small.len();
     let mut source = Source::fixed(Pool { pieces: small.into(), ..Pool::new(pool.id) });
     let Some((mut all_columns, mut all_text)) = unless_damaged(source.contents(db))? else {
         write(db, pool, columns, text, text.len(), MERGED);
@@ -86,6 +93,19 @@ pub fn append(
     all_text.extend(text);
     write(db, pool, &all_columns, &all_text, new_len, MERGED);
     Ok(true)
+}
+
+/// Leaves out merged blocks that are much longer than all that follows them. Otherwise each merge would
+/// compress the whole tail again.
+fn without_large_front(mut small: &[Piece]) -> &[Piece] {
+    while let [first, rest @ ..] = small
+        && matches!(first.home, Home::Own(own) if own.level == MERGED)
+        && rest.len() >= MAX_SMALL / 2
+        && (first.text_len == 0 || first.text_len as usize > text_len(rest))
+    {
+        small = rest;
+    }
+    small
 }
 
 fn is_full(small: &[Piece]) -> bool {
@@ -138,6 +158,7 @@ fn write(db: &Db, pool: &mut Pool, columns: &Columns, mut text: &[u8], new_len: 
     add_text(db, pool, encode(text, level), level);
 }
 
+/// Each block, with the length of its text.
 fn encode(text: &[u8], level: u8) -> Vec<(usize, Vec<u8>)> {
     let encode = |chunk: &[u8]| (chunk.len(), block::encode(chunk, level));
     if text.len() > BLOCK_TEXT + BLOCK_TEXT / 4 {

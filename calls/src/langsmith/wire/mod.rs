@@ -67,8 +67,8 @@ pub fn decode(route: &Route, body: Bytes) -> Result<Delivery, TooManyParts> {
         Route::Patch(id) => delivery.add_run(Op::Patch, Some(id), json, &body),
         Route::Feedback => delivery.keep_raw(&format!("feedback.{}", json.get("id").text()), body),
         Route::FeedbackUpdate(id) => delivery.keep_raw(&format!("feedback.{id}:patch"), body),
-        Route::Batch if json.is_object() && json.is_whole() => {
-            for (key, value) in json.members().filter(|(_, value)| !value.is_null()) {
+        Route::Batch if let Some(members) = json.all_members() => {
+            for (key, value) in members.into_iter().filter(|(_, value)| !value.is_null()) {
                 match Op::parse(&key.text()) {
                     Some(op) if value.is_array() => {
                         for run in value.elements().take(MAX_PARTS + 1) {
@@ -95,13 +95,17 @@ impl Delivery {
 
     /// Splits a run that came as one object into the parts that multipart would have sent.
     fn add_run(&mut self, op: Op, id: Option<&String>, run: Json, body: &Bytes) {
-        let id = id.cloned().or_else(|| run.get("id").string()).unwrap_or_default();
-        if id.is_empty() || !run.is_object() || !run.is_whole() {
+        let Some(members) = run.all_members() else {
+            return self.keep_raw(UNREADABLE, body.slice_ref(run.bytes()));
+        };
+        let own_id = || members.iter().find(|(key, _)| key.is("id"))?.1.string();
+        let id = id.cloned().or_else(own_id).unwrap_or_default();
+        if id.is_empty() {
             return self.keep_raw(UNREADABLE, body.slice_ref(run.bytes()));
         }
         let mut head = Vec::new();
         let mut parts = Vec::<Part>::new();
-        for (key, value) in run.members() {
+        for (key, value) in members {
             let field = FIELDS.iter().find(|field| {
                 key.is(field) && !value.is_null() && parts.iter().all(|part| part.name != **field)
             });

@@ -116,11 +116,10 @@ impl Input {
         path.metadata().ok().map(|file| file.len()).filter(|&len| len > 0)
     }
 
-    /// Its path, if it is a log in a file that can be read again. An archive has responses too, which
-    /// a draft does not take.
+    /// Its path, if it is a log that has one. An archive has responses too, which a draft does not take.
     pub(super) fn draftable(&self) -> Option<&Path> {
         let Kind::Log(Some(path)) = &self.0 else { return None };
-        (!is_named_har(path) && self.identity().is_some()).then_some(path)
+        (!is_named_har(path)).then_some(path)
     }
 
     /// The name that its session has, unless another path has taken it.
