@@ -16,12 +16,13 @@ mod sim;
 mod upkeep;
 mod verify;
 
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use bodycut_store::{Location, Session, Store};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::output::{self, parse_name};
 use bodycut_calls::names::escape;
@@ -48,6 +49,7 @@ struct Global {
         env = "BODYCUT_STORE",
         default_value = "bodycut.db",
         hide_env_values = true,
+        value_hint = clap::ValueHint::FilePath,
         value_name = "STORE",
         value_parser = location()
     )]
@@ -92,6 +94,8 @@ enum Command {
     Sim(sim::Sim),
     /// Check a cutter against the reference; with no command, bodycut's own
     Conform(conform::Conform),
+    /// Print a script that makes a shell complete commands and options
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
@@ -113,6 +117,11 @@ impl Cli {
             Command::Diff(command) => command.run(global),
             Command::Sim(command) => command.run(),
             Command::Conform(command) => command.run(global),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "bodycut", &mut script);
+                Ok(std::io::stdout().write_all(&script).map(|()| true)?)
+            }
         }
     }
 }
@@ -210,17 +219,15 @@ fn report_damage(damage: &[bodycut_store::BodyError]) -> bool {
     damage.is_empty()
 }
 
-/// Says why a session has no calls to show.
-fn say_no_calls(calls: &bodycut_calls::Calls) {
+/// Why a session has no calls to show.
+fn why_no_calls(calls: &bodycut_calls::Calls) -> String {
     let why = if calls.is_log() {
         "its bodies hold no requests"
     } else {
         "none of its runs or spans is one"
     };
     let name = escape(&calls.info().name);
-    output::say(format_args!(
-        "{name} has no model calls, since {why}; `ls {name} --all` lists what it holds"
-    ));
+    format!("{name} has no model calls, since {why}; `ls {name} --all` lists what it holds")
 }
 
 /// Parses one of an enum's names, and lists them in the help.

@@ -217,3 +217,20 @@ fn a_writer_that_waits_for_input_keeps_nobody_out() {
     );
     assert!(waiting.wait().unwrap().success());
 }
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let shell = Shell::new();
+    shell.write("script", shell.ok("completions bash"));
+    for (words, expected) in [("bodycut hist", "history\n"), ("bodycut cut --ver", "--verify\n")] {
+        let complete = format!(
+            "source script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _bodycut bodycut ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
+        );
+        let bash = std::process::Command::new("bash")
+            .args(["-c", &complete])
+            .current_dir(shell.path(""))
+            .output();
+        assert_eq!(String::from_utf8(bash.unwrap().stdout).unwrap(), expected);
+    }
+}
