@@ -1,7 +1,7 @@
 //! The commands and the page on long conversations, each beside what it has to beat.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -10,21 +10,25 @@ use bodycut_sim::{Rng, Settings, Strategy, Window};
 use serde_json::{Value, json};
 
 use super::Plan;
+use super::cutting::{compress, write_log};
+use super::everyday::first_view;
 use super::probe::{self, Bench, best, seconds};
-use super::rig::server::{Request, Served};
 
 pub fn measure(plan: &Plan) -> Vec<Value> {
     let (budget, mut rows) = (Duration::from_millis(plan.pick(0, 1500)), Vec::new());
     for &window in plan.pick(&[Window(8_000)][..], &[Window(200_000), Window(1_000_000)]) {
         let (bench, input) = (Bench::new(), format!("{window}-trim"));
-        let (mut log, mut sha, mut calls) =
-            (BufWriter::new(File::create(bench.path("a.jsonl")).unwrap()), 0.0, 0);
-        for call in Settings::published(window, Strategy::Trim).calls() {
-            log.write_all(&call.body).and_then(|()| log.write_all(b"\n")).unwrap();
-            (sha, calls) = (sha + seconds(|| Digest::of(&call.body)).0, calls + 1);
-        }
-        log.into_inner().unwrap().sync_all().unwrap();
-        let zstd = best(budget, || seconds(|| compress(&bench).unwrap()).0);
+        let mut sha = 0.0;
+        let mut calls = 0;
+        let bodies = Settings::published(window, Strategy::Trim).calls().map(|call| call.body);
+        write_log(
+            &bench,
+            bodies.inspect(|body| {
+                sha += seconds(|| Digest::of(body)).0;
+                calls += 1;
+            }),
+        );
+        let zstd = best(budget, || seconds(|| compress(&bench, "a.jsonl").unwrap()).0);
         let unzstd = best(budget, || seconds(|| decompress(&bench).unwrap()).0);
 
         let time = |line: &str| best(budget, || bench.time(line));
@@ -57,7 +61,9 @@ pub fn measure(plan: &Plan) -> Vec<Value> {
         {
             row(
                 &format!("Page: {page}, first view"),
-                best(budget, || first_view(&bench, &format!("{path}session=a&id={calls}"))),
+                best(budget, || {
+                    first_view(&bench, "bodycut.db", &format!("{path}session=a&id={calls}"))
+                }),
                 None,
             );
         }
@@ -82,19 +88,6 @@ pub fn measure(plan: &Plan) -> Vec<Value> {
     rows
 }
 
-/// What `zstd -3 --long=27 -T0` does, through the same library.
-fn compress(bench: &Bench) -> io::Result<()> {
-    let log = File::open(bench.path("a.jsonl"))?;
-    let mut encoder = zstd::Encoder::new(File::create(bench.path("a.zst"))?, 3)?;
-    encoder.set_pledged_src_size(Some(log.metadata()?.len()))?;
-    encoder.long_distance_matching(true)?;
-    encoder.window_log(27)?;
-    encoder.include_checksum(true)?;
-    encoder.multithread(probe::cores() as u32)?;
-    io::copy(&mut BufReader::with_capacity(1 << 17, log), &mut encoder)?;
-    encoder.finish().map(drop)
-}
-
 fn decompress(bench: &Bench) -> io::Result<u64> {
     io::copy(
         &mut BufReader::with_capacity(
@@ -103,19 +96,6 @@ fn decompress(bench: &Bench) -> io::Result<u64> {
         ),
         &mut io::sink(),
     )
-}
-
-/// A new server, so that nothing is cached.
-fn first_view(bench: &Bench, path: &str) -> f64 {
-    let server = Served::start(bench.command("serve"));
-    let (seconds, reply) = seconds(|| {
-        server
-            .client()
-            .send(&Request::new(&format!("GET /read/{path}&token={}", server.token), ""))
-            .unwrap()
-    });
-    assert_eq!(reply.status, 200);
-    seconds
 }
 
 /// The last high-water mark seen before the process ends.

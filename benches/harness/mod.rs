@@ -4,6 +4,8 @@
 
 mod commands;
 mod comparison;
+mod cutting;
+mod everyday;
 mod fairness;
 #[path = "../field/mod.rs"]
 mod field;
@@ -82,7 +84,7 @@ impl Plan {
 /// A part of the record, and what measures its rows.
 type Section = (&'static str, fn(&Plan) -> Vec<Value>);
 
-const SECTIONS: [Section; 17] = [
+const SECTIONS: [Section; 19] = [
     ("overhead", overhead::measure),
     ("resources", receiver::resources),
     ("throughput", receiver::throughput),
@@ -90,6 +92,8 @@ const SECTIONS: [Section; 17] = [
     ("fairness", fairness::measure),
     ("proxy", proxy::speed),
     ("streams", proxy::open_streams),
+    ("cutting", cutting::measure),
+    ("everyday", everyday::measure),
     ("commands", commands::measure),
     ("scaling", scaling::measure),
     ("flat", flat::measure),

@@ -5,9 +5,10 @@ use serde_json::Value;
 
 type Table = fn(&Value) -> String;
 
-pub const TABLES: [(&str, Table); 21] = [
+pub const TABLES: [(&str, Table); 22] = [
     ("machine", machine),
-    ("headlines", headlines),
+    ("cutting", cutting),
+    ("everyday", everyday),
     ("teams", teams),
     ("sizes", sizes),
     ("pack", pack),
@@ -102,13 +103,6 @@ fn machine(record: &Value) -> String {
     )
 }
 
-fn size_mean(record: &Value, ours: &str, theirs: &str) -> Option<f64> {
-    let logs: Vec<_> = rows(record, "sizes")
-        .filter_map(|row| Some(ratio(&row[ours], &row[theirs])?.ln()))
-        .collect();
-    (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
-}
-
 fn sizes(record: &Value) -> String {
     let each = rows(record, "sizes").map(|row| {
         let against =
@@ -120,21 +114,9 @@ fn sizes(record: &Value) -> String {
         ]
         .concat()
     });
-    let means = size_mean(record, "stored", "zstd_3").map(|mean| {
-        [
-            "**Geometric mean**",
-            "",
-            "",
-            &figure(Some(mean)),
-            "",
-            &figure(size_mean(record, "compacted", "zstd_19")),
-        ]
-        .map(String::from)
-        .into()
-    });
     markdown(
         "Workload|>Wire bytes|>Store|>÷ zstd -3 --long|>After `compact`|>÷ zstd -19 --long",
-        each.chain(means),
+        each,
     )
 }
 
@@ -343,66 +325,34 @@ fn streams(record: &Value) -> String {
     )
 }
 
-fn headlines(record: &Value) -> String {
-    let command = |what: &str| {
-        rows(record, "commands")
-            .filter(|row| row["what"].as_str().is_some_and(|text| text == what))
-            .last()
+fn cutting(record: &Value) -> String {
+    let megabytes = |bytes: &Value| figure(bytes.as_f64().map(|bytes| bytes / 1e6));
+    let each = rows(record, "cutting").map(|row| {
+        vec![
+            cell(&row["input"]),
+            megabytes(&row["wire"]),
+            megabytes(&row["file"]),
+            figure(ratio(&row["file"], &row["zstd_file"])),
+            cell(&row["ms"]),
+            cell(&row["times_as_fast"]),
+        ]
+    });
+    markdown("Input|>MB|>Store, MB|>÷ zstd's file|>`cut`, ms|>Times as fast as zstd", each)
+}
+
+fn everyday(record: &Value) -> String {
+    let all: Vec<_> = rows(record, "everyday").collect();
+    let columns: Vec<_> = all.chunk_by(|a, b| a["column"] == b["column"]).collect();
+    let mut headings = "Milliseconds".to_owned();
+    for column in &columns {
+        headings += &format!("|>{}", cell(&column[0]["column"]));
+    }
+    let first = columns.first().copied().unwrap_or_default();
+    let line = |(at, row): (usize, &&Value)| {
+        let times = columns.iter().map(|column| cell(&column[at]["ms"]));
+        [cell(&row["what"])].into_iter().chain(times).collect()
     };
-    let beats = |label: &str, row: &Value| {
-        [
-            format!("{label} of the {} conversation", cell(&row["input"])),
-            format!(
-                "{} ms, {} times as fast as {}",
-                cell(&row["ms"]),
-                cell(&row["times_as_fast"]),
-                cell(&row["against"])
-            ),
-        ]
-    };
-    let size = size_mean(record, "stored", "zstd_3").map(|mean| {
-        let compacted = figure(size_mean(record, "compacted", "zstd_19"));
-        [
-            "One log's store, less an empty one".into(),
-            format!(
-                "{} of `zstd -3 --long`; after `compact`, {compacted} of `zstd -19 --long`",
-                figure(Some(mean))
-            ),
-        ]
-    });
-    let receiver =
-        rows(record, "throughput").filter(|row| row["transport"] == "recorded multipart").last();
-    let receiver = receiver.map(|row| {
-        [
-            "Receiving recorded LangChain traffic, durably".into(),
-            format!(
-                "{} MiB/s on {} cores",
-                cell(&row["mib_per_s"]),
-                cell(&record["machine"]["cores"])
-            ),
-        ]
-    });
-    let teams = rows(record, "teams").map(|row| {
-        [
-            format!(
-                "The store of `{}`, {} real logs, less an empty one",
-                cell(&row["team"]),
-                row["logs"]
-            ),
-            format!(
-                "{} of `zstd -3 --long`; after `compact`, {} of `zstd -19 --long`",
-                figure(ratio(&row["stored"], &row["zstd_3"])),
-                figure(ratio(&row["compacted"], &row["zstd_19"]))
-            ),
-        ]
-    });
-    let lines = [
-        size,
-        command("`cut`").map(|row| beats("`cut`", row)),
-        command("`cat` of one body, slowest of 12").map(|row| beats("Reading one body", row)),
-        receiver,
-    ];
-    markdown("What|Measured", teams.chain(lines.into_iter().flatten()).map(Vec::from))
+    markdown(&headings, first.iter().enumerate().map(line))
 }
 
 fn postgres_rates(record: &Value) -> String {

@@ -73,10 +73,9 @@ fn sorted_files(folder: &Path) -> Vec<PathBuf> {
     entries.map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file()).collect()
 }
 
-fn tar(arguments: &[&str], bench: &Bench) -> Vec<u8> {
+fn tar(arguments: &[&str], bench: &Bench) {
     let output = Command::new("tar").args(arguments).current_dir(bench.path("")).output().unwrap();
     assert!(output.status.success(), "tar {arguments:?}");
-    output.stdout
 }
 
 /// A folder with the archive's logs under `logs`.
@@ -102,17 +101,23 @@ fn simulated() -> Bench {
     bench
 }
 
-fn run(plan: &Plan, name: &str, bench: &Bench) -> Value {
+/// Makes a tar of the logs in order of name, and returns how many they are.
+pub fn archive(bench: &Bench, file: &str) -> usize {
     let logs = sorted_files(&bench.path("logs"));
-    let names: Vec<_> = logs.iter().map(|log| log.strip_prefix(bench.path("")).unwrap()).collect();
-    let arguments = ["-cf", "-"].into_iter().chain(names.iter().map(|name| name.to_str().unwrap()));
-    let archive = [tar(&arguments.collect::<Vec<_>>(), bench)];
+    let names = logs.iter().map(|log| log.strip_prefix(bench.path("")).unwrap().to_str().unwrap());
+    tar(&["-cf", file].into_iter().chain(names).collect::<Vec<_>>(), bench);
+    logs.len()
+}
+
+fn run(plan: &Plan, name: &str, bench: &Bench) -> Value {
+    let logs = archive(bench, "logs.tar");
+    let archive = [std::fs::read(bench.path("logs.tar")).unwrap()];
     bench.time("cut logs");
     let stored = bench.landed();
     bench.time("compact");
     bench.time("verify");
     json!({
-        "team": name, "logs": logs.len(), "wire": archive[0].len(),
+        "team": name, "logs": logs, "wire": archive[0].len(),
         "stored": stored, "served": served(plan, &puts(bench)), "compacted": bench.landed(),
         "zstd_3": whole_log::<3, true>(&archive)[0].len(),
         "zstd_19": whole_log::<19, true>(&archive)[0].len(),

@@ -241,3 +241,33 @@ fn logs_of_one_name_are_numbered_in_order() {
     shell.ok("cut in");
     assert!((2..=11).all(|number| shell.text(&format!("cat a-{number} 1")) == number.to_string()));
 }
+
+/// New logs are drafted on other threads: some in several parts or pools, and some in vain.
+#[test]
+fn many_logs_at_once_land_in_order_on_each_backend() {
+    let shell = Shell::new();
+    let mut rng = bodycut_sim::Rng::new(1);
+    let new_text: String =
+        (0..200).map(|_| format!("\"{}\"\n", hex::encode(rng.bytes(50_000)))).collect();
+    let many_lines: String = (0..70_000).map(|number| format!("[{number}]\n")).collect();
+    let mut logs = vec![new_text.into_bytes(), Vec::new(), many_lines.into_bytes()];
+    logs.extend((0..300).map(|number| format!("{{\"short\":{number}}}\n").into_bytes()));
+    for (number, log) in logs.iter().enumerate() {
+        shell.write(&format!("logs/{number}.jsonl"), log);
+    }
+    let schema = crate::rig::database::named().map(|url| crate::rig::database::Schema::new(&url));
+    for store in ["bodycut.db".into()].into_iter().chain(schema.iter().map(|schema| schema.url())) {
+        let lines = shell.json(&format!("-s {store} cut logs logs/0.jsonl"));
+        let (again, first) = lines.split_last().unwrap();
+        assert!(
+            first.iter().enumerate().all(|(number, line)| line["session"] == number.to_string())
+        );
+        assert_eq!(
+            (first.len(), &again["already_held"], &again["bodies"]),
+            (303, &200.into(), &0.into())
+        );
+        assert!(shell.ok(&format!("-s {store} cat")) == logs.concat());
+        assert_eq!(shell.ok(&format!("-s {store} cat 2 5")), b"[4]");
+        shell.ok(&format!("-s {store} verify"));
+    }
+}

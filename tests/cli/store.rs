@@ -224,7 +224,7 @@ fn bash_completes_commands_and_options() {
     shell.write("script", shell.ok("completions bash"));
     for (words, expected) in [("bodycut hist", "history\n"), ("bodycut cut --ver", "--verify\n")] {
         let complete = format!(
-            "source script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            "source ./script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
             _bodycut bodycut ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
         );
         let bash = std::process::Command::new("bash")
