@@ -260,7 +260,10 @@ fn many_logs_at_once_land_in_order_on_each_backend() {
         let lines = shell.json(&format!("-s {store} cut logs logs/0.jsonl"));
         let (again, first) = lines.split_last().unwrap();
         assert!(
-            first.iter().enumerate().all(|(number, line)| line["session"] == number.to_string())
+            first
+                .iter()
+                .enumerate()
+                .all(|(number, line)| line["session"].as_str() == Some(&number.to_string()))
         );
         assert_eq!(
             (first.len(), &again["already_held"], &again["bodies"]),
