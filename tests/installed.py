@@ -13,7 +13,7 @@ urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {REQ
 
 
 class Provider(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
+    def do_POST(self) -> None:
         self.rfile.read(int(self.headers["content-length"]))
         self.send_response(200)
         self.send_header("content-length", "2")
