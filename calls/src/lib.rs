@@ -34,6 +34,7 @@ pub mod log;
 pub mod names;
 pub mod otlp;
 mod outcome;
+mod overtaking;
 mod parallel;
 mod parts;
 mod reader;

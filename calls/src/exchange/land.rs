@@ -7,9 +7,9 @@ use bodycut_reference::pack::content_hash;
 use bodycut_store::{Batch, Labels, Result, Wanted};
 use bytes::Bytes;
 
-use super::{CONVERSATION_HEADERS, End, Headers, ROLE, Start, overtaking};
+use super::{CONVERSATION_HEADERS, End, Headers, ROLE, Start};
 use crate::landing::{keep, session_name, writable};
-use crate::{encoding, grouping, stand_in};
+use crate::{encoding, grouping, overtaking, stand_in};
 
 /// A request's or a response's body as it passed.
 #[derive(Clone, Debug)]

@@ -23,7 +23,6 @@
 //! | `CALL:end` | the status, the times, harmless headers, and what went wrong |
 
 mod land;
-mod overtaking;
 mod read;
 
 use std::collections::BTreeMap;
