@@ -20,6 +20,11 @@ pub fn session_name(project: &str, thread: &str, trace: &str) -> String {
     }
 }
 
+/// Whether a session is named after a trace or a call, for want of a conversation's id.
+pub fn is_unnamed(session: &str) -> bool {
+    !session.contains('/') && session.contains('@') && session != STRAYS
+}
+
 /// A session whose header is beyond mending takes nothing more, so another takes its place.
 pub fn writable(batch: &mut Batch, mut session: String) -> Result<String> {
     // The limit is for damage so wide that no name can be looked up.

@@ -1,4 +1,5 @@
-//! Calls that land before the call that they carry on, as they may when several servers write.
+//! Calls that land before the call that they carry on, as exported spans may, and proxied calls
+//! when several servers write.
 //!
 //! Such a call starts a session of its own and leaves a note of what it awaits. When that lands, the
 //! session is merged into the earlier call's.
@@ -7,7 +8,7 @@ use bodycut_prompt::history::Marks;
 use bodycut_store::{Batch, Result, Wanted};
 
 use crate::grouping::note;
-use crate::landing::{ignore_damage, merge};
+use crate::landing::{ignore_damage, is_unnamed, merge};
 
 /// The kinds of note: the mark of a history or the id of a response, with when the call that awaits
 /// it began; and the name of a session that was merged.
@@ -32,9 +33,9 @@ pub fn want(wanted: &mut Wanted, key: &[u8]) {
 pub fn adopt(batch: &mut Batch, session: &str, key: &[u8], at: i64) -> Result<()> {
     let Some(awaiting) = note(batch, AWAITED, key)? else { return Ok(()) };
     let Ok(began) = awaiting.value.try_into().map(i64::from_le_bytes) else { return Ok(()) };
-    if at < began {
+    if at <= began {
         batch.set_note(&awaiting.session, AWAITED, key, &[])?;
-        if merge(batch, &awaiting.session, session)? {
+        if is_unnamed(&awaiting.session) && merge(batch, &awaiting.session, session)? {
             batch.set_note(session, MERGED, awaiting.session.as_bytes(), &[])?;
         }
     }

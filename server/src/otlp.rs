@@ -101,14 +101,13 @@ async fn take(
     };
     let encoding = encoding.ok_or_else(unsupported)?;
     let body = body.map_err(|body| Refusal::bad_request(body.why))?;
-    let mut export = intake.compute(|| Export::decode(signal, encoding, body)).map_err(
-        |refused| match refused {
-            Refused::Malformed(_) => Refusal::bad_request(refused),
-            Refused::TooLarge => Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, refused),
-        },
-    )?;
+    let refusal = |refused| match refused {
+        Refused::Malformed(_) => Refusal::bad_request(refused),
+        Refused::TooLarge => Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, refused),
+    };
+    let mut export = intake.compute(|| Export::decode(signal, encoding, body)).map_err(refusal)?;
     if let Some(project) = headers.get("langsmith-project").filter(|name| !name.is_empty()) {
-        export.set_project(&String::from_utf8_lossy(project.as_bytes()));
+        export.set_project(&String::from_utf8_lossy(project.as_bytes())).map_err(refusal)?;
     }
     let rejected = export.rejected();
     let keeps_content = server.settings.keeps_content;

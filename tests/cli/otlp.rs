@@ -92,6 +92,13 @@ fn each_call_is_listed_once_whatever_the_nesting_order_or_repetition_of_its_span
 }
 
 #[test]
+fn a_later_call_with_the_awaited_history_takes_in_no_older_session() {
+    let shell = Shell::new();
+    shell.deliver("", &[export(&[span(1, 1, 0, chat(3))]), export(&[span(9, 9, 0, chat(1))])]);
+    assert_eq!(shell.json("ls").len(), 2);
+}
+
+#[test]
 fn events_make_a_call_in_any_order_and_any_batches() {
     let event = |id: u64, at: u64, name: &str, body: Value| json!({"traceId": format!("{id:032x}"), "spanId": format!("{id:016x}"), "observedTimeUnixNano": id * 1_000_000_000 + at * 1000, "eventName": name, "body": any(&body)});
     let said = |id, at, role: &str, text: &str| {
@@ -215,6 +222,11 @@ fn answers_and_limits_are_the_specifications() {
         [number << 3 | 2].into_iter().chain(len).chain(inner.iter().copied()).collect::<Vec<_>>()
     };
     let spans = |spans: &[u8]| nested(1, &nested(2, spans));
+    let with_events = |trace: &[u8]| {
+        nested(2, &[nested(1, trace), nested(2, b"b"), b"\x5a\0".repeat(90_000)].concat())
+    };
+    let long_scope = [nested(1, &nested(1, &vec![b's'; 1 << 20])), with_events(b"a")].concat();
+    let long_id = with_events(&vec![b't'; 1 << 20]);
     let bomb = zstd::encode_all(&[0; 1 << 20][..], 1).unwrap().repeat(65);
     for (request, status, media_type, text) in [
         (post(PROTOBUF, b""), 200, PROTOBUF, ""),
@@ -230,6 +242,15 @@ fn answers_and_limits_are_the_specifications() {
             413,
             PROTOBUF,
             "attributes",
+        ),
+        (post(PROTOBUF, &spans(&long_scope)), 413, PROTOBUF, "counted once for each"),
+        (post(PROTOBUF, &spans(&long_id)), 413, PROTOBUF, "counted once for each"),
+        (
+            post(PROTOBUF, &spans(&with_events(b"a").repeat(2)))
+                .with("langsmith-project", &"p".repeat(50_000)),
+            413,
+            PROTOBUF,
+            "counted once for each",
         ),
     ] {
         let reply = server.client().send(&request).unwrap();

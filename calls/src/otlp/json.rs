@@ -45,7 +45,7 @@ fn list<'a>(value: Json<'a>, name: &str) -> Result<impl Iterator<Item = Json<'a>
 
 /// A span, one of its events, or a record.
 fn item(object: Json, template: &Item, export: &mut Export) -> Result<Item> {
-    let mut item = template.clone();
+    let mut item = export.start_item(template)?;
     let mut times = [0; 3];
     for (key, member) in object.members() {
         match &*key.text() {

@@ -15,13 +15,11 @@ use super::conventions::is_fact;
 use super::item::{Item, Value};
 use super::{Export, MESSAGES, RECORD, SPAN};
 use crate::grouping::{self, note};
-use crate::landing::{STRAYS, ignore_damage, keep, merge, session_name, writable};
-use crate::stand_in;
+use crate::landing::{STRAYS, ignore_damage, is_unnamed, keep, merge, session_name, writable};
+use crate::{overtaking, stand_in};
 
-/// The kinds of note: a trace's id, and the mark of a history that a call carries on but that has
-/// not come yet.
+/// The kind of note that has a trace's id.
 const TRACE: u8 = b't';
-const AWAITED: u8 = b'w';
 
 /// The `src` label of content that is not all there. That of whole content sorts after it.
 pub const CUT: &str = "cut";
@@ -52,7 +50,7 @@ impl Export {
         let mut traces: Vec<_> = traces.into_iter().collect();
         traces.iter_mut().for_each(|(_, items)| items.sort_by_key(|item| item.head.start));
         traces.sort_by_key(|(trace, items)| (items[0].head.start, *trace));
-        let mut lander = Lander { batch, keeps_content };
+        let mut lander = Lander { batch, keeps_content, began: 0 };
         traces.iter().try_for_each(|(trace, items)| lander.land_trace(trace, items))
     }
 }
@@ -60,11 +58,8 @@ impl Export {
 struct Lander<'a, 'b> {
     batch: &'a mut Batch<'b>,
     keeps_content: bool,
-}
-
-/// Whether a session is named after a trace, for want of a conversation's id.
-fn is_unnamed(session: &str) -> bool {
-    !session.contains('/') && session.contains('@') && session != STRAYS
+    /// When the item that it is landing began.
+    began: i64,
 }
 
 fn named_session(item: &Item) -> Option<String> {
@@ -124,6 +119,7 @@ impl Lander<'_, '_> {
     }
 
     fn land_item(&mut self, session: &mut String, item: &Item) -> Result<()> {
+        self.began = item.head.start;
         let mut item = item.clone();
         let content = item.take_content();
         let owner = match item.word(&["request_body_id", "request_id"]) {
@@ -148,6 +144,7 @@ impl Lander<'_, '_> {
 
     /// Only the first event's time is kept, since every call repeats all the events before it.
     fn land_messages(&mut self, session: &mut String, first: &Item, list: &[Value]) -> Result<()> {
+        self.began = first.head.start;
         let span = &first.head.span;
         let list = Value::list(list).into_bytes();
         let mut content = Content::of_messages(Json::new(&list).elements(), false);
@@ -251,17 +248,7 @@ impl Lander<'_, '_> {
         if has_failed {
             grouping::note_failure(self.batch, session, request_hash)?;
         }
-        // A call that carries this one on may have overtaken it.
-        let key = marks.history.to_le_bytes();
-        if let Some(successor) =
-            note(self.batch, AWAITED, &key)?.filter(|note| note.value.is_empty())
-        {
-            self.batch.set_note(&successor.session, AWAITED, &key, b"came")?;
-            if is_unnamed(&successor.session) {
-                merge(self.batch, &successor.session, session)?;
-            }
-        }
-        Ok(())
+        overtaking::adopt(self.batch, session, &marks.history.to_le_bytes(), self.began)
     }
 
     fn join_predecessor(
@@ -274,11 +261,9 @@ impl Lander<'_, '_> {
             None => grouping::predecessor(self.batch, marks)?,
             attempt => attempt,
         };
-        match (found, marks.turns.first()) {
-            (Some(other), _) if merge(self.batch, session, &other)? => *session = other,
-            (None, Some(turn)) => {
-                self.batch.set_note(session, AWAITED, &turn.history.to_le_bytes(), &[])?
-            }
+        match found {
+            Some(other) if merge(self.batch, session, &other)? => *session = other,
+            None => overtaking::note_awaited(self.batch, session, marks, self.began)?,
             _ => {}
         }
         Ok(())

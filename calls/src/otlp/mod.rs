@@ -43,6 +43,8 @@ use item::Item;
 /// The most spans or records in one export, and the most attributes in all of them.
 const MAX_ITEMS: usize = 200_000;
 const MAX_ATTRIBUTES: usize = 2_000_000;
+/// The most bytes that the items of one export may take over from their resources, scopes and spans.
+const MAX_INHERITED: usize = 256 << 20;
 /// How deep an attribute's value may nest.
 const MAX_NESTING: usize = 64;
 
@@ -77,7 +79,9 @@ pub enum Refused {
     Malformed(String),
     /// It is over a limit.
     #[error(
-        "an export may have at most {MAX_ITEMS} spans or records, and {MAX_ATTRIBUTES} attributes"
+        "an export may have at most {MAX_ITEMS} spans or records, and {MAX_ATTRIBUTES} attributes; \
+         and its resources and scopes, counted once for each, may have {} MiB",
+        MAX_INHERITED >> 20
     )]
     TooLarge,
 }
@@ -87,6 +91,7 @@ pub enum Refused {
 pub struct Export {
     items: Vec<Item>,
     attributes: usize,
+    inherited: usize,
     rejected: u64,
 }
 
@@ -107,8 +112,17 @@ impl Export {
     }
 
     /// Puts it all in this project, whatever its resources say.
-    pub fn set_project(&mut self, project: &str) {
+    pub fn set_project(&mut self, project: &str) -> Result<(), Refused> {
+        self.count_inherited(project.len() * self.items.len())?;
         self.items.iter_mut().for_each(|item| project.clone_into(&mut item.project));
+        Ok(())
+    }
+
+    /// An item with the resource and the scope of `template`.
+    fn start_item(&mut self, template: &Item) -> Result<Item, Refused> {
+        let Item { resource, project, head, .. } = template;
+        self.count_inherited(resource.len() + project.len() + head.scope.len())?;
+        Ok(template.clone())
     }
 
     /// Takes a span or a record, and the span's events.
@@ -125,6 +139,8 @@ impl Export {
         {
             item.project = project;
         }
+        let shared = item.project.len() + item.head.trace.len() + item.head.span.len();
+        self.count_inherited(shared * events.len())?;
         for mut event in events {
             event.project.clone_from(&item.project);
             event.head.trace.clone_from(&item.head.trace);
@@ -133,6 +149,11 @@ impl Export {
         }
         self.items.push(item);
         Ok(())
+    }
+
+    fn count_inherited(&mut self, bytes: usize) -> Result<(), Refused> {
+        self.inherited += bytes;
+        if self.inherited > MAX_INHERITED { Err(Refused::TooLarge) } else { Ok(()) }
     }
 
     fn count_attribute(&mut self) -> Result<(), Refused> {

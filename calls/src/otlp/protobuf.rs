@@ -77,8 +77,11 @@ pub fn decode(signal: Signal, body: Bytes, export: &mut Export) -> Result<()> {
 }
 
 fn span(message: &Bytes, template: &Item, export: &mut Export) -> Result<()> {
-    let mut item =
-        Item { is_span: true, attributes: flat(message, 9, export)?, ..template.clone() };
+    let mut item = Item {
+        is_span: true,
+        attributes: flat(message, 9, export)?,
+        ..export.start_item(template)?
+    };
     let mut times = [0; 2];
     let mut events = Vec::new();
     fields(message.clone(), |number, field| {
@@ -107,7 +110,7 @@ fn span(message: &Bytes, template: &Item, export: &mut Export) -> Result<()> {
 }
 
 fn event(message: &Bytes, template: &Item, export: &mut Export) -> Result<Item> {
-    let mut item = Item { attributes: flat(message, 3, export)?, ..template.clone() };
+    let mut item = Item { attributes: flat(message, 3, export)?, ..export.start_item(template)? };
     fields(message.clone(), |number, field| {
         match (number, field) {
             (1, Field::Number(time)) => item.set_times(time, time),
@@ -120,7 +123,7 @@ fn event(message: &Bytes, template: &Item, export: &mut Export) -> Result<Item> 
 }
 
 fn record(message: &Bytes, template: &Item, export: &mut Export) -> Result<()> {
-    let mut item = Item { attributes: flat(message, 6, export)?, ..template.clone() };
+    let mut item = Item { attributes: flat(message, 6, export)?, ..export.start_item(template)? };
     fields(message.clone(), |number, field| {
         match (number, field) {
             (1, Field::Number(time @ 1..)) => item.set_times(time, time),
