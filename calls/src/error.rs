@@ -28,9 +28,9 @@ impl Error {
         matches!(self, Self::Store(error) if error.is_damage())
     }
 
-    /// Whether the session is not there.
+    /// Whether the session is not there, or went while it was read.
     pub fn is_gone(&self) -> bool {
-        matches!(self, Self::Store(bodycut_store::Error::NoSession(_)))
+        matches!(self, Self::Store(error) if error.is_gone())
     }
 
     /// The code that reads files adds context as its errors go up, and this flattens that.

@@ -13,7 +13,7 @@ use bodycut_store::{BodyError, Error, Session};
 use serde_json::json;
 
 use super::filter::Filters;
-use super::{Global, open_session, report_damage};
+use super::{Global, open_session, report_damage, unless_gone};
 use crate::output::{self, parse_name};
 use bodycut_calls::sd::SdSession;
 
@@ -37,9 +37,10 @@ impl Cat {
             let named = self.session.as_slice();
             for name in Filters::default().choose(&store, named, &mut printer.is_whole)? {
                 printer.session = escape(&name);
-                if let Some(session) = open_session(&store, &name, &mut printer.is_whole)? {
-                    self.print_stored(session, &mut printer)?;
-                }
+                let outcome = open_session(&store, &name, &mut printer.is_whole).and_then(|open| {
+                    open.map_or(Ok(()), |session| self.print_stored(session, &mut printer))
+                });
+                unless_gone(outcome, &name, !named.is_empty())?;
             }
         }
         printer.out.flush()?;

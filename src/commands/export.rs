@@ -10,7 +10,7 @@ use bodycut_calls::sd::{self, Exported, is_sd};
 use serde_json::json;
 
 use super::filter::Filters;
-use super::{Global, open_session, report_damage};
+use super::{Global, open_session, report_damage, unless_gone};
 use crate::output::{self, count, size};
 
 #[derive(clap::Args)]
@@ -49,11 +49,18 @@ impl Export {
         let mut is_well = true;
         let mut out = output::stdout();
         for name in self.filters.choose(&store, &named, &mut is_well)? {
-            let Some(session) = open_session(&store, &name, &mut is_well)? else { continue };
-            let mut calls = Calls::open(session)?;
-            calls
-                .for_each_line(self.last, |line| anyhow::Ok(output::json_line(&mut out, line)?))?;
-            is_well &= report_damage(calls.damage());
+            let mut print = || {
+                let Some(session) = open_session(&store, &name, &mut is_well)? else {
+                    return Ok(());
+                };
+                let mut calls = Calls::open(session)?;
+                calls.for_each_line(self.last, |line| {
+                    anyhow::Ok(output::json_line(&mut out, line)?)
+                })?;
+                is_well &= report_damage(calls.damage());
+                Ok(())
+            };
+            unless_gone(print(), &name, !named.is_empty())?;
         }
         out.flush()?;
         Ok(is_well)

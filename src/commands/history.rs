@@ -11,7 +11,7 @@ use bodycut_store::Store;
 use serde::Serialize;
 
 use super::filter::Filters;
-use super::{Global, why_no_calls};
+use super::{Global, unless_gone, why_no_calls};
 use crate::output::{self, parse_name};
 use crate::table::Table;
 
@@ -62,10 +62,10 @@ impl History {
             })
         };
         bodycut_calls::for_each_session(&store, &names, render, |name, rendered| {
-            let (text, remarks) = match rendered {
-                Some(rendered) => rendered?,
-                None => (Vec::new(), self.show(&store, name, global.json, &mut out)?),
-            };
+            let rendered = rendered.unwrap_or_else(|| {
+                self.show(&store, name, global.json, &mut out).map(|remarks| (Vec::new(), remarks))
+            });
+            let (text, remarks) = unless_gone(rendered, name, self.session.is_some())?;
             out.write_all(&text)?;
             out.flush()?;
             remarks.messages.iter().for_each(output::say);

@@ -213,6 +213,19 @@ fn open_session<'a>(
     }
 }
 
+/// Beside a server, a session that was listed may be removed or merged before its turn. That is a
+/// failure only if the user named it.
+fn unless_gone<T: Default>(outcome: Result<T>, name: &str, is_named: bool) -> Result<T> {
+    let Err(error) = outcome else { return outcome };
+    let is_gone = error.downcast_ref().is_some_and(bodycut_store::Error::is_gone)
+        || error.downcast_ref().is_some_and(bodycut_calls::Error::is_gone);
+    if is_named || !is_gone {
+        return Err(error);
+    }
+    output::say(format_args!("{} was removed, or merged into another session", escape(name)));
+    Ok(T::default())
+}
+
 /// Says on stderr what was damaged, and returns whether all was well.
 fn report_damage(damage: &[bodycut_store::BodyError]) -> bool {
     damage.iter().for_each(output::say);

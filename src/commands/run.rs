@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use bodycut_calls::Calls;
 use bodycut_calls::names::escape;
 use bodycut_server::{Access, Recorded, Server, Settings, Upstream};
@@ -43,10 +43,11 @@ pub struct Run {
 impl Run {
     /// It ends this process as the program ended.
     pub fn run(self, global: &Global) -> Result<bool> {
-        ensure!(
-            !global.json,
-            "run has no --json, since stdout is the program's; use `ls --json` after it"
-        );
+        if global.json {
+            let why =
+                "run has no --json, since stdout is the program's; use `ls --json` after it\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why).exit();
+        }
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);

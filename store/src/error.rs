@@ -67,6 +67,11 @@ impl Error {
         matches!(self, Self::Body(BodyError::Damaged { .. }))
     }
 
+    /// Whether the session is not there, or went while it was read.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::NoSession(_) | Self::Moved)
+    }
+
     pub(crate) fn damaged_block(why: &str) -> Self {
         BodyError::damaged("a stored block", why).into()
     }

@@ -1,5 +1,8 @@
 //! Calls as JSON Lines.
 
+use std::io::Read;
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::harness::{Shell, column};
@@ -112,5 +115,30 @@ fn cat_gives_json_when_it_is_asked_to() {
         json!({"session": "s", "id": "2", "base64": "Y2Fm6Q=="}),
     ];
     assert_eq!(shell.json("cat"), expected);
-    shell.fails("--json run -- true", "no --json");
+    let ran = shell.run("--json run -- true");
+    assert!(ran.code == Some(2) && ran.stderr.contains("no --json"));
+}
+
+#[test]
+fn a_session_that_goes_before_its_turn_costs_no_other() {
+    for line in ["cat", "export --jsonl", "history --json"] {
+        let shell = Shell::new();
+        // Nobody reads the output at first, so the command waits within this session.
+        let call =
+            |number| format!("{}\n", json!({"messages": [{"role": "user", "content": number}]}));
+        shell.write("a.jsonl", (0..20_000).map(call).collect::<String>());
+        shell.write("b.jsonl", (0..20_000).map(call).collect::<String>());
+        shell.write("c.jsonl", call(777_777));
+        shell.ok("cut a.jsonl b.jsonl c.jsonl");
+        let mut command = shell.command(line);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        shell.ok("rm b");
+        let ran = child.wait_with_output().unwrap();
+        assert!(
+            ran.status.success() && ran.stderr.starts_with(b"bodycut: b was removed"),
+            "{line}"
+        );
+        assert_eq!(ran.stdout.iter().filter(|&&byte| byte == b'\n').count(), 20_001, "{line}");
+    }
 }
