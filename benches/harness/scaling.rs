@@ -71,7 +71,6 @@ fn run(case: &Case, size: usize) -> Value {
                 timed(body, &mut || _ = batch.append(session, body).unwrap())
             });
             closing = Instant::now();
-            batch.seal();
             Ok::<_, bodycut_store::Error>(())
         });
         outcome.unwrap();

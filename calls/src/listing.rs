@@ -10,7 +10,7 @@ use crate::{Call, Calls, Filter, Outcome, Result, time};
 
 /// An index starts with this. Raise it when a better reader should go over old sessions.
 const INDEX_VERSION: u8 = 2;
-const INDEXES_PER_COMMIT: usize = 2000;
+const INDEXES_PER_COMMIT: usize = 1000;
 
 /// What a session's calls come to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,35 @@
 //! Reading many sessions on every core.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, PoisonError, mpsc};
 
 use bodycut_store::Store;
 
 /// A thread takes at most so many sessions in a row. Neighbours are packed together.
 const MAX_RUN: usize = 64;
+/// The most threads in all of a process's reads, since each has a connection of its own.
+const MAX_THREADS: usize = 8;
+
+static THREADS: Mutex<usize> = Mutex::new(0);
+
+/// Some of [`MAX_THREADS`], for as long as it lives.
+struct Share(usize);
+
+impl Share {
+    /// One thread is no quicker than the caller's own.
+    fn take(wanted: usize) -> Self {
+        let mut threads = THREADS.lock().unwrap_or_else(PoisonError::into_inner);
+        let granted = wanted.min(MAX_THREADS - *threads);
+        let granted = if granted > 1 { granted } else { 0 };
+        *threads += granted;
+        Self(granted)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        *THREADS.lock().unwrap_or_else(PoisonError::into_inner) -= self.0;
+    }
+}
 
 /// Calls `read` for each name, on every core. `visit` gets the outcomes in order, and returns
 /// whether to go on.
@@ -16,9 +40,9 @@ pub fn for_each_session<T: Send, E>(
     mut visit: impl FnMut(&str, T) -> Result<bool, E>,
 ) -> Result<(), E> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let wanted = if cores.min(names.len()) > 1 { cores.min(names.len()) } else { 0 };
+    let share = Share::take(cores.min(names.len()));
     // A database may have no connection to spare, and a read-only file of format 1 has none.
-    let stores: Vec<_> = (0..wanted).map_while(|_| store.connect().ok()).collect();
+    let stores: Vec<_> = (0..share.0).map_while(|_| store.connect().ok()).collect();
     let threads = stores.len();
     let run = names.len().div_ceil(4 * threads.max(1)).clamp(1, MAX_RUN);
     std::thread::scope(|scope| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bodycut_store::{Result, Store};
 
-use crate::landing::{STRAYS, keep};
+use crate::landing::{STRAYS, merge};
 use crate::time;
 
 /// Removes the tenant's sessions in which nothing has landed for `age`, and returns their names.
@@ -18,10 +18,11 @@ pub fn remove_older_than(store: &mut Store, age: Duration) -> Result<Vec<String>
     let Ok(updated) = store.session(STRAYS).map(|strays| strays.info().updated) else {
         return Ok(removed);
     };
-    let name = format!("{STRAYS}@{}", time::from_seconds(updated - updated % (age / 10).max(1)));
+    let mut name =
+        format!("{STRAYS}@{}", time::from_seconds(updated - updated % (age / 10).max(1)));
     store.write(|batch| {
-        for (id, labels, bytes) in batch.take_session(STRAYS)? {
-            keep(batch, &name, &id, &labels, &bytes)?;
+        while !batch.rename(STRAYS, &name)? && !merge(batch, STRAYS, &name)? {
+            name.push('~');
         }
         Ok(removed)
     })

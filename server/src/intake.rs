@@ -183,7 +183,7 @@ impl<'a> Intake<'a> {
         land: impl Fn(&D, &mut Batch) -> bodycut_store::Result<T> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
         let Self { server, tenant, permit, deadline, .. } = self;
-        let work = Arc::new(Work { delivery, list_wanted, land: Box::new(land), _permit: permit });
+        let work = Arc::new(Work { delivery, list_wanted, land: Box::new(land), permit });
         let attempt = async || {
             let (sender, outcome) = oneshot::channel();
             let health = server.health.clone();
@@ -220,7 +220,7 @@ struct Work<D, T> {
     list_wanted: fn(&D, &mut Wanted),
     land: Box<Land<D, T>>,
     /// The queue holds it too, in case the client gives up first.
-    _permit: Permit,
+    permit: Permit,
 }
 
 /// One try at making some work durable.
@@ -233,6 +233,7 @@ struct Attempt<D, T> {
 
 impl<D: Send + Sync, T: Send> Job for Attempt<D, T> {
     fn list_wanted(&mut self, wanted: &mut Wanted) {
+        wanted.bodies(self.work.permit.bytes());
         (self.work.list_wanted)(&self.work.delivery, wanted);
     }
 

@@ -28,6 +28,8 @@ pub struct Ahead {
     /// This commit keeps others from changing the rows that it reads.
     pub holds: Cell<bool>,
     ids: RefCell<Ids>,
+    /// How many connections the backend had made when that was last looked at.
+    connections: Cell<u64>,
 }
 
 #[derive(Default)]
@@ -57,10 +59,6 @@ impl Ahead {
         if !(0..ID_LIFE).contains(&(now - ids.since)) {
             *ids = Ids { since: now, ..Ids::default() };
         }
-    }
-
-    pub fn drop_ids(&self) {
-        self.ids.borrow_mut().spare.clear();
     }
 }
 
@@ -131,6 +129,18 @@ impl Needs<'_> {
 impl Db {
     pub fn is_remote(&self) -> bool {
         self.backend.remote().is_some()
+    }
+
+    /// After a lost connection the store may be one restored from a backup, which gives the same ids
+    /// and block numbers again. So it then forgets what it has. Returns how often it has connected.
+    pub fn notice_reconnection(&self) -> Result<u64> {
+        let connections = self.backend.remote().map_or(0, |remote| remote.connections());
+        let before = self.ahead.connections.replace(connections);
+        if before != 0 && before != connections {
+            self.ahead.ids.borrow_mut().spare.clear();
+            self.uncache()?;
+        }
+        Ok(connections)
     }
 
     /// Fetches what `list` asks for. What arrives may show more that is needed, so it does that

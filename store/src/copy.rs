@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use bodycut_reference::pack::content_hash;
+use foldhash::HashMap;
 
+use crate::db::Db;
+use crate::format::keys::Id;
 use crate::format::records::StoredNote;
-use crate::format::rows::Address;
+use crate::format::rows::{Address, Header};
 use crate::read::{Listed, Session};
 use crate::{Batch, Body, BodyError, Damage, Error, Result, Store, Target};
 
@@ -14,6 +17,8 @@ pub const COMMIT_TIME: Duration = Duration::from_millis(300);
 
 /// The notes of this many bodies are looked up together.
 const NOTES_AHEAD: usize = 64;
+/// How often the sessions are listed, while some keep going away before their turn.
+const MAX_PASSES: usize = 8;
 
 /// Which sessions to copy.
 #[derive(Clone, Copy, Debug)]
@@ -73,28 +78,33 @@ impl Store {
         selection: Selection,
         mut tell: impl FnMut(CopyEvent),
     ) -> Result<Copied> {
-        let mut report = |damage| tell(CopyEvent::Damaged(damage));
-        let sessions = match selection {
-            Selection::Everything => Listed::all(&self.db, None, &mut report)?,
-            Selection::Tenant => Listed::all(&self.db, Some(&self.tenant), &mut report)?,
-            Selection::Sessions(names) => {
-                names.iter().map(|name| self.find(name)).collect::<Result<_>>()?
-            }
-        };
+        let mut sessions = self.select(selection, |damage| tell(CopyEvent::Damaged(damage)))?;
         let copied = other.write(|batch| {
-            let mut copier = Copier { batch, tell: &mut tell, copied: Copied::default() };
-            for listed in sessions {
-                let (address, updated) = (listed.address.clone(), listed.header.updated);
-                match copier.session(&address, updated, Session::open(&self.db, listed)?) {
-                    // Another process has removed it since the list was made.
-                    Err(Error::Moved) => {}
-                    outcome => outcome?,
+            let mut copier = Copier {
+                batch,
+                tell: &mut tell,
+                copied: Copied::default(),
+                done: HashMap::default(),
+            };
+            // A session that has gone may have been merged into one that was listed without it.
+            for _ in 0..MAX_PASSES {
+                if copier.pass(&self.db, sessions)? || matches!(selection, Selection::Sessions(_)) {
+                    break;
                 }
+                sessions = self.select(selection, drop)?;
             }
-            Ok::<_, Error>(copier.copied)
+            Ok::<_, Error>(Copied { sessions: copier.done.len() as u64, ..copier.copied })
         })?;
         other.seal()?;
         Ok(copied)
+    }
+
+    fn select(&self, selection: Selection, mut report: impl FnMut(Damage)) -> Result<Vec<Listed>> {
+        match selection {
+            Selection::Everything => Listed::all(&self.db, None, &mut report),
+            Selection::Tenant => Listed::all(&self.db, Some(&self.tenant), &mut report),
+            Selection::Sessions(names) => names.iter().map(|name| self.find(name)).collect(),
+        }
     }
 }
 
@@ -102,6 +112,8 @@ struct Copier<'a, 'b> {
     batch: &'a mut Batch<'b>,
     tell: &'a mut dyn FnMut(CopyEvent),
     copied: Copied,
+    /// The sessions that it has copied, and how many bodies each had.
+    done: HashMap<Id, u64>,
 }
 
 /// How a session's copy is going.
@@ -114,6 +126,31 @@ struct Progress {
 }
 
 impl Copier<'_, '_> {
+    /// Copies those that have changed since any earlier pass. Returns whether all were still there.
+    fn pass(&mut self, db: &Db, sessions: Vec<Listed>) -> Result<bool> {
+        let mut is_complete = true;
+        for listed in sessions {
+            let Header { id, bodies, updated, .. } = listed.header;
+            let before = self.done.get(&id).copied();
+            if before == Some(bodies) {
+                continue;
+            }
+            let address = listed.address.clone();
+            let held = self.copied.already_held;
+            match Session::open(db, listed).and_then(|open| self.session(&address, updated, open)) {
+                Err(Error::Moved) => is_complete = false,
+                outcome => {
+                    outcome?;
+                    self.done.insert(id, bodies);
+                }
+            }
+            // What an earlier pass has counted does not count again.
+            let counted = before.unwrap_or(0);
+            self.copied.already_held = held.max(self.copied.already_held.saturating_sub(counted));
+        }
+        Ok(is_complete)
+    }
+
     fn session(&mut self, address: &Address, updated: i64, mut session: Session) -> Result<()> {
         self.batch.set_tenant(&address.tenant);
         self.batch.backdate(updated);
@@ -159,7 +196,6 @@ impl Copier<'_, '_> {
         }
         let mut report = |damage| (self.tell)(CopyEvent::Damaged(damage));
         Damage::report(session.check_records(), address, None, &mut report)?;
-        self.copied.sessions += 1;
         Ok(())
     }
 

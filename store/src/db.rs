@@ -188,6 +188,8 @@ impl Db {
             ControlFlow::Continue(())
         })?;
         damage.extend(broken);
+        // All upkeep starts with a scan.
+        self.notice_reconnection()?;
         Ok((rows, damage))
     }
 

@@ -11,12 +11,18 @@ use crate::backend::postgres::{Database, Postgres};
 use crate::backend::sqlite::{Opened, Sqlite};
 use crate::{Error, Result, Store, migrate};
 
+/// The parameters that are shown even after a password, since they say which store is meant.
+const SHOWN_PARAMETERS: [&str; 8] =
+    ["host", "hostaddr", "port", "dbname", "user", "schema", "sslmode", "sslrootcert"];
+
 /// A file's path, or a `postgres://` URL. It never shows a password.
 ///
 /// ```
 /// let location = bodycut_store::Location::new("postgres://ann:secret@db/calls");
 /// assert_eq!(location.to_string(), "postgres://ann@db/calls");
 /// assert_eq!(location.file(), None);
+/// let location = bodycut_store::Location::new("postgres://db/calls?password=secret&schema=a");
+/// assert_eq!(location.to_string(), "postgres://db/calls?schema=a");
 /// ```
 ///
 /// Stores that are opened through one location and its clones reuse each other's connections.
@@ -111,8 +117,9 @@ impl fmt::Display for Location {
         let text = self.text.to_string_lossy();
         let Some((scheme, mut rest)) = split_url(&text) else { return f.write_str(&text) };
         write!(f, "{scheme}://")?;
-        // All after this may be of the password, whatever it looks like.
+        // Almost all after this may be of the password, whatever it looks like.
         let end = rest.to_ascii_lowercase().find("password=").unwrap_or(rest.len());
+        let hidden = &rest[end..];
         match rest.rfind('@') {
             Some(at) if at > end => return Ok(()),
             Some(at) => {
@@ -121,7 +128,15 @@ impl fmt::Display for Location {
             }
             None => rest = &rest[..end],
         }
-        f.write_str(rest.trim_end_matches(['?', '&']))
+        let rest = rest.trim_end_matches(['?', '&']);
+        f.write_str(rest)?;
+        let mut separator = if rest.contains('?') { '&' } else { '?' };
+        for parameter in hidden.split('&') {
+            if parameter.split_once('=').is_some_and(|(name, _)| SHOWN_PARAMETERS.contains(&name)) {
+                write!(f, "{}{parameter}", std::mem::replace(&mut separator, '&'))?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -133,6 +133,7 @@ impl Question {
 impl ReadQuestion {
     /// Says what landing it will use. What it returns does for [`ReadAnswer::list_wanted`].
     pub fn list_wanted(&self, wanted: &mut Wanted) -> Asked {
+        wanted.bodies(self.body.as_ref().map_or(0, Bytes::len));
         let mut asked = self.asked.clone();
         let marks = asked.marks.as_ref();
         match self.question.named_session(marks) {
@@ -300,6 +301,7 @@ impl Answer {
 impl ReadAnswer {
     /// Says what landing it will use.
     pub fn list_wanted(&self, wanted: &mut Wanted, asked: &Asked) {
+        wanted.bodies(self.body.as_ref().map_or(0, Bytes::len));
         wanted.session(&asked.session);
         if let Some(marks) = &asked.marks {
             grouping::want_answer(wanted, marks, &self.response);

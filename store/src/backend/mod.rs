@@ -36,7 +36,7 @@ pub enum Purpose {
     Adding,
     /// It is part of a removal, and may use the last of the space.
     Freeing,
-    /// It can be done without, so it may be refused like `Adding`, and does not wait for a lock.
+    /// It can be done without, so it may be refused like `Adding`, and hardly waits for a lock.
     Indexing,
 }
 

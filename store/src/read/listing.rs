@@ -173,7 +173,7 @@ impl Store {
     }
 
     /// Keeps the [`index`](SessionInfo::index) of each of these sessions that has not changed since
-    /// it was read. It does not wait for other writers, and fails instead.
+    /// it was read. It fails rather than wait long for other writers.
     pub fn keep_indexes(&self, sessions: &[SessionInfo]) -> Result<()> {
         self.db.transact(Purpose::Indexing, || {
             let keys = sessions.iter().map(|session| keys::header(&self.tenant, &session.name));

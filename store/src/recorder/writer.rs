@@ -91,7 +91,6 @@ impl Group {
     /// Takes more from the queue, and returns what they will all use.
     fn choose(&mut self, queue: &Queue) -> Wanted {
         let mut wanted = Wanted::default();
-        let mut bytes = 0;
         loop {
             let (tenant, item) = self.items.last_mut().expect("it starts with one");
             wanted.tenant.clone_from(tenant);
@@ -100,11 +99,11 @@ impl Group {
                 _ => {
                     if let Some((session, body)) = item.body() {
                         wanted.session(session);
-                        bytes += body.bytes.len();
+                        wanted.bodies(body.bytes.len());
                     }
                 }
             }
-            if wanted.count().max(self.items.len()) >= MAX_WANTED || bytes >= MAX_BYTES {
+            if wanted.count().max(self.items.len()) >= MAX_WANTED || wanted.bytes >= MAX_BYTES {
                 return wanted;
             }
             let Some(next) = queue.pop() else { return wanted };

@@ -76,7 +76,6 @@ pub struct Batch<'a> {
     tenant: String,
     /// When its bodies count as having landed, in Unix seconds.
     now: i64,
-    should_seal: bool,
     has_parts: bool,
     started: Instant,
     new_bytes: usize,
@@ -100,7 +99,6 @@ impl<'a> Batch<'a> {
             store,
             tenant,
             now: 0,
-            should_seal: false,
             has_parts: false,
             started,
             new_bytes: 0,
@@ -126,7 +124,7 @@ impl<'a> Batch<'a> {
     pub(crate) fn commit(&mut self) -> Result<()> {
         let segment = if self.has_parts { self.store.pack_drafts(&self.tenant)? } else { None };
         let Store { db, cache, .. } = &mut *self.store;
-        cache.flush(db, self.should_seal)?;
+        cache.flush(db)?;
         db.commit()?;
         cache.committed();
         if segment.is_some() {
@@ -276,7 +274,7 @@ impl<'a> Batch<'a> {
     /// Keeps with the session `to` each note that is now kept with `from`.
     pub fn move_notes(&mut self, from: &str, to: &str) -> Result<()> {
         let Some((db, writer)) = self.writer(from)? else { return Ok(()) };
-        writer.flush(db, false)?;
+        writer.flush(db)?;
         let listed = Listed { address: writer.address.clone(), header: writer.header.clone() };
         let mut session = Session::open(db, listed)?;
         let mut keys = std::collections::BTreeSet::new();
@@ -293,11 +291,24 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// Gives a session another name, however large it is. False if that is taken, or it is not there.
+    pub fn rename(&mut self, from: &str, to: &str) -> Result<bool> {
+        if to.is_empty() || self.has_session(to)? {
+            return Ok(false);
+        }
+        let address = Address::new(&self.tenant, to);
+        let Some((db, writer)) = self.writer(from)? else { return Ok(false) };
+        let old_key = writer.address.key();
+        writer.move_to(db, address)?;
+        self.store.cache.forget(&old_key);
+        Ok(true)
+    }
+
     /// Removes a small session, and returns those of its bodies that can be read, with their ids
     /// and labels. Its blocks are erased by the next upkeep, removal or compaction.
     pub fn take_session(&mut self, name: &str) -> Result<Vec<Taken>> {
         let Some((db, writer)) = self.writer(name)? else { return Ok(Vec::new()) };
-        writer.flush(db, false)?;
+        writer.flush(db)?;
         let address = writer.address.clone();
         let listed = || Listed { address: address.clone(), header: writer.header.clone() };
         let mut bodies = Vec::new();
@@ -326,9 +337,12 @@ impl<'a> Batch<'a> {
         [self.bodies, self.wire, self.new_bytes as u64]
     }
 
-    /// Says that nothing more is coming for these sessions, so that this commit merges their blocks.
-    pub fn seal(&mut self) {
-        self.should_seal = true;
+    /// Makes this commit write, with no change that can be seen, to learn whether the store takes writes.
+    pub fn probe(&mut self) -> Result<()> {
+        let db = &self.store.db;
+        // In a file, a new id is a write. A remote backend is sent the deletion.
+        db.delete(keys::name(&self.tenant, db.new_id()?));
+        Ok(())
     }
 
     /// Lands a body whose id is new.

@@ -72,12 +72,11 @@ impl Cache {
         self.now = now;
         db.ahead.drop_old_ids(now);
         drop(db.read_ahead(|needs| wanted.list(self, needs))?);
-        let connections = db.backend.remote().map(|remote| remote.connections());
-        let has_lost_touch = std::mem::replace(&mut self.connections, connections)
-            .is_some_and(|before| Some(before) != connections);
+        let connections = db.notice_reconnection()?;
+        let has_lost_touch =
+            self.connections.replace(connections).is_some_and(|before| before != connections);
         let damage_count = unless_damaged(db.row(&keys::single(keys::DAMAGE_COUNT)))?.flatten();
         if damage_count != self.damage_count || has_lost_touch {
-            db.ahead.drop_ids();
             self.slots.clear();
             self.memory = 0;
             db.uncache()?;
@@ -87,10 +86,10 @@ impl Cache {
     }
 
     /// Adds all changes to the commit.
-    pub fn flush(&mut self, db: &Db, merges: bool) -> Result<()> {
+    pub fn flush(&mut self, db: &Db) -> Result<()> {
         for key in &self.touched {
             if let Some(slot) = self.slots.peek_mut(key) {
-                slot.writer.flush(db, merges)?;
+                slot.writer.flush(db)?;
             }
         }
         Ok(())
@@ -187,7 +186,7 @@ impl Cache {
             && let Some((_, mut slot)) = self.slots.pop_lru()
         {
             self.memory -= slot.memory;
-            slot.writer.flush(db, false)?;
+            slot.writer.flush(db)?;
         }
         Ok(())
     }

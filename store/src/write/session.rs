@@ -12,7 +12,7 @@ use crate::format::block::{self, LOOSE};
 use crate::format::keys::{self, MAX_SERIAL};
 use crate::format::records::{Catalog, Columns, NewRecord, StoredNote, id_number};
 use crate::format::rows::{Address, Header, Home, Offer, Packed, Piece, Pool};
-use crate::read::{IdIndex, PoolReader, Source, list_record_needs};
+use crate::read::{IdIndex, PoolReader, Source, list_record_needs, stored_pool};
 use crate::{Error, Result};
 
 /// A pool that is not in memory is loaded only if that costs about as much as a few of its bodies.
@@ -372,13 +372,30 @@ impl Writer {
         }
     }
 
+    /// Adds to the commit that the session is at `address`. This writer is then of no more use.
+    pub fn move_to(&mut self, db: &Db, address: Address) -> Result<()> {
+        self.flush(db)?;
+        let session = self.header.id;
+        for number in 0..=self.header.closed_pools {
+            let pool = unless_damaged(stored_pool(db, &self.header, number))?;
+            if let Some(pool) = pool.filter(|pool| pool.is_offered) {
+                let offer = Offer { address: address.clone(), session, number };
+                db.put(keys::by_id(keys::UNPACKED, pool.id), &offer);
+            }
+        }
+        db.delete(self.address.key());
+        db.put(address.key(), &self.header);
+        db.put(keys::name(&address.tenant, session), &address.name);
+        Ok(())
+    }
+
     /// Adds its changes to the commit.
-    pub fn flush(&mut self, db: &Db, merges: bool) -> Result<()> {
+    pub fn flush(&mut self, db: &Db) -> Result<()> {
         if self.header.pool.last_serial >= MAX_SERIAL && self.is_changed {
             self.close_pool(db)?;
         }
         if std::mem::take(&mut self.is_changed) {
-            self.store_pending(db, merges)?;
+            self.store_pending(db, false)?;
             db.put(self.address.key(), &self.header);
         }
         Ok(())

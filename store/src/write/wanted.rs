@@ -22,6 +22,7 @@ pub struct Wanted {
     sessions: HashSet<Key>,
     /// Each with its tenant, and whether bodies may go to its session.
     notes: Vec<(Key, String, bool)>,
+    pub(crate) bytes: usize,
 }
 
 impl Wanted {
@@ -32,6 +33,11 @@ impl Wanted {
     /// A session that may be asked about or written to, whether it is there or not.
     pub fn session(&mut self, name: &str) {
         self.sessions.insert(keys::header(&self.tenant, name));
+    }
+
+    /// So many bytes of bodies, which bound how much more joins the commit.
+    pub fn bodies(&mut self, bytes: usize) {
+        self.bytes += bytes;
     }
 
     /// A note that may be read or set.

@@ -84,6 +84,48 @@ fn a_writer_waits_only_for_one_in_the_same_session() {
 }
 
 #[test]
+fn a_commit_that_holds_its_session_outwaits_a_long_lock() {
+    on_postgres(|| {
+        let scratch = Scratch::new();
+        let mut store = scratch.open();
+        let mut blocker = scratch.schema.as_ref().unwrap().sql();
+        std::thread::scope(|scope| {
+            let outcome = store.write(|batch| {
+                batch.append("s", b"from a pipe")?;
+                blocker.run("BEGIN; LOCK blocks IN EXCLUSIVE MODE");
+                scope.spawn(|| blocker.run("SELECT pg_sleep(1.2); COMMIT"));
+                Ok::<_, Error>(())
+            });
+            outcome.unwrap();
+        });
+        assert_eq!(assert_sound(&store), 1);
+    });
+}
+
+#[test]
+fn packing_uses_no_id_from_before_a_restore() {
+    on_postgres(|| {
+        let scratch = Scratch::new();
+        let schema = scratch.schema.as_ref().unwrap();
+        let mut packer =
+            Store::open(format!("{}&application_name={}", schema.url(), schema.name)).unwrap();
+        // With time standing still, it keeps the ids that it has taken in advance.
+        packer.set_clock(|| 0);
+        (0..6).for_each(|number| _ = packer.put(&format!("old{number}"), "1", b"old").unwrap());
+        assert!(schema.sql().number("SELECT last_value FROM ids") > 6);
+        schema.sql().run(&format!(
+            "SELECT setval('ids', 6);
+            SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = '{}'",
+            schema.name
+        ));
+        let mut writer = scratch.open();
+        (0..8).for_each(|number| _ = writer.put(&format!("new{number}"), "1", b"new").unwrap());
+        packer.seal().unwrap();
+        assert_eq!(assert_sound(&scratch.open()), 14);
+    });
+}
+
+#[test]
 fn writers_that_race_in_one_session_all_land() {
     on_postgres(|| {
         let (scratch, bodies) = (Scratch::new(), conversation(120));

@@ -6,7 +6,7 @@ use crate::scratch::{
     Scratch, append_all, assert_sound, conversation, on_both_backends, share_a_prompt,
 };
 use bodycut_sim::{Habit, Rng, Settings, Shape, Strategy, Window};
-use bodycut_store::{Body, BodyError, Error, Labels, Put, Store, Target};
+use bodycut_store::{Body, BodyError, Error, Labels, Put, Selection, Store, Target};
 
 #[test]
 fn a_repeat_is_a_repeat_and_a_conflict_changes_nothing() {
@@ -384,5 +384,61 @@ fn names_may_be_longer_than_an_index_allows() {
             assert!(store.get(&names[1], "1").unwrap() == names[1].as_bytes());
         }
         assert_eq!((store.tenants().unwrap().len(), assert_sound(&store)), (2, 4));
+    });
+}
+
+#[test]
+fn a_renamed_session_keeps_its_bodies_and_notes_and_is_still_packed() {
+    on_both_backends(|| {
+        let scratch = Scratch::new();
+        let mut store = scratch.open();
+        // So small a budget makes several pools.
+        store.set_memory_budget(64 << 10);
+        let body = |seed| [Rng::new(1).bytes(5000), Rng::new(seed).bytes(5000)].concat();
+        let bodies: Vec<_> = (2..42).map(body).collect();
+        append_all(&mut store, "old", &bodies);
+        store.put("taken", "1", b"other").unwrap();
+        let renamed = store.write(|batch| {
+            batch.set_note("old", b'x', b"key", b"value")?;
+            let tries = [("old", "taken"), ("absent", "new"), ("old", "new")];
+            tries
+                .into_iter()
+                .map(|(from, to)| batch.rename(from, to))
+                .collect::<Result<Vec<_>, _>>()
+        });
+        assert_eq!(renamed.unwrap(), [false, false, true]);
+        assert!(store.session("old").is_err_and(|error| error.is_gone()));
+        let landed = |store: &Store| store.session("new").unwrap().info().landed;
+        let before = landed(&store);
+        store.seal().unwrap();
+        assert!(landed(&store) < before - 10_000, "its pools share nothing yet");
+        assert!(
+            (1..)
+                .zip(&bodies)
+                .all(|(id, body)| store.get("new", &format!("{id}")).unwrap() == *body)
+        );
+        assert_eq!(store.write(|batch| batch.note(b'x', b"key")).unwrap().unwrap().session, "new");
+        assert_eq!(assert_sound(&store), 41);
+    });
+}
+
+#[test]
+fn a_copy_has_the_bodies_of_a_session_that_is_merged_meanwhile() {
+    on_both_backends(|| {
+        let (scratch, backup) = (Scratch::new(), Scratch::new());
+        let mut server = scratch.open();
+        server.put("early", "1", b"first").unwrap();
+        server.put("late", "2", b"second").unwrap();
+        let mut has_merged = false;
+        let merge = |_| {
+            if !std::mem::replace(&mut has_merged, true) {
+                server.put("early", "2", b"second").unwrap();
+                server.remove("late").unwrap();
+            }
+        };
+        let copied =
+            scratch.open().copy_to(&mut backup.open(), Selection::Everything, merge).unwrap();
+        assert_eq!((copied.sessions, copied.bodies, copied.already_held), (1, 2, 0));
+        assert_eq!(backup.open().get("early", "2").unwrap(), b"second");
     });
 }

@@ -78,9 +78,13 @@ impl Address {
         url.query_pairs_mut().clear().extend_pairs(for_driver);
         let mut options = PgConnectOptions::from_url(&url)
             .map_err(|_| bad(&"its sslmode, port or hostaddr is not valid, or it is not UTF-8"))?;
-        // As in libpq.
-        if has_authority && matches!(options.get_ssl_mode(), PgSslMode::Require) {
-            options = options.ssl_mode(PgSslMode::VerifyCa);
+        // For `verify-ca` the driver trusts the system's roots too, so that any public certificate
+        // would do. In libpq, `require` with an authority means `verify-ca`.
+        let mode = options.get_ssl_mode();
+        if matches!(mode, PgSslMode::VerifyCa)
+            || has_authority && matches!(mode, PgSslMode::Require)
+        {
+            options = options.ssl_mode(PgSslMode::VerifyFull);
         }
         if options.get_application_name().is_none() {
             options = options.application_name("bodycut");

@@ -25,6 +25,8 @@ use statements::{MAX_KEY, MAX_LOCKS, Sender};
 /// How long a commit waits for a server that has gone away, and how long anything else does.
 const WRITER_PATIENCE: Duration = Duration::from_secs(30);
 const READER_PATIENCE: Duration = Duration::from_secs(3);
+/// How often a commit is tried. Each try may wait half a second for its locks.
+const MAX_TRIES: u32 = 60;
 const VACUUM_TIME: Duration = Duration::from_secs(24 * 3600);
 /// How many connections are kept for the next reader.
 const MAX_IDLE: usize = 4;
@@ -100,22 +102,21 @@ impl Postgres {
         let locks = self.sender.locks(changes, locks_all);
         let holds_locks = self.held.get() > 0;
         let sendings = Cell::new(0);
-        loop {
+        for tries in 1..=MAX_TRIES {
             let outcome = self.run(async |connection| {
                 sendings.update(|count| count + 1);
                 self.sender.land(connection, self.serial.get(), changes, &locks, holds_locks).await
             });
+            let code = outcome.as_ref().err().map_or("", link::code);
             // What it waited for in vain may be its own first sending, which may yet land.
-            let is_in_doubt = sendings.get() > 1
-                && outcome
-                    .as_ref()
-                    .is_err_and(|error| matches!(link::code(error), "55P03" | "40P01"));
-            if !is_in_doubt {
+            let is_in_doubt = sendings.get() > tries && matches!(code, "55P03" | "40P01");
+            // Work that holds its rows cannot be done again, and has lost no race.
+            let is_kept_waiting = holds_locks && code == "55P03";
+            if !is_in_doubt && (!is_kept_waiting || tries == MAX_TRIES) {
                 return outcome;
-            } else if sendings.get() > 60 {
-                return Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
             }
         }
+        Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()))
     }
 
     fn scan_rows(&self, start: &[u8], end: &[u8], visit: &mut Visit) -> Result<()> {
@@ -255,7 +256,12 @@ impl Backend for Postgres {
     }
 
     fn connect(&self) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(Self::new(self.database.clone())?))
+        let other = Self::new(self.database.clone())?;
+        // A caller may do without it, if it learns now that the server has none to spare.
+        other.with_link(|link| {
+            link.run(&self.database.address, Duration::ZERO, SILENCE, async |_| Ok(()))
+        })?;
+        Ok(Box::new(other))
     }
 
     fn remote(&self) -> Option<&dyn Remote> {
