@@ -102,8 +102,10 @@ fn tls_passwords_and_variables_work_as_for_psql() {
     cut("?sslmode=require", &[]).ok();
     cut("", &[("PGSSLMODE", "verify-full"), ("PGSSLROOTCERT", &certificate)]).ok();
     cut("?sslmode=verify-full", &[]).fails("certificate");
-    cut(&format!("127.0.0.1?sslmode=verify-full&sslrootcert={certificate}"), &[])
-        .fails("certificate");
+    for mode in ["verify-full", "verify-ca", "require"] {
+        cut(&format!("127.0.0.1?sslmode={mode}&sslrootcert={certificate}"), &[])
+            .fails("certificate");
+    }
     cut("", &[("PGSSLMODE", "verify_full")]).fails("PGSSLMODE");
     cut("?ssl_mode=verify-full", &[]).fails("only these parameters");
     cut("", &[("PGPASSWORD", "wrong")]).fails("password authentication failed");
@@ -183,8 +185,8 @@ fn while_the_database_is_away_clients_are_told_to_wait_and_proxied_calls_pass() 
     assert_eq!((refused.status, refused.retry_after.as_deref()), (500, Some("30")));
     assert_eq!(send("GET /health").status, 503);
     cluster.wait_until_ready();
+    eventually(|| send("GET /health").status == 200);
     assert!(matches!(send("PUT /bodies/s/2").status, 200 | 201));
-    assert_eq!(send("GET /health").status, 200);
     assert!(!server.stop().contains(PASSWORD));
     let mut bodies = column(&shell.json(&format!("-s {url} ls")), "bodies");
     bodies.sort_by_key(serde_json::Value::as_u64);

@@ -82,6 +82,7 @@ fn everything_end_to_end_passes_unchanged_and_nothing_is_followed() {
     for (request, status) in [
         (Request::new("GET /proxy/other/models", ""), 404),
         (Request::new("GET /proxy/p/%2e%2E/admin", ""), 400),
+        (Request::new("GET /proxy/p/%ff/%2e%2e/%2e%2e/admin", ""), 400),
         (Request::new("GET /proxy/p/responses", "").with("upgrade", "WebSocket"), 426),
         (Request::new(CALL, "").with("origin", "http://127.0.0.1:9"), 403),
     ] {
@@ -222,12 +223,29 @@ fn calls_go_on_when_the_store_has_failed() {
         );
     }
     eventually(|| health().status == 503);
-    eventually(|| {
-        server.client().send(&Request::new(CALL, ASK)).unwrap();
-        health().status == 200
-    });
-    assert!(server.stop().matches("passed unrecorded").count() >= 3);
+    // It recovers with no call, as it must behind a load balancer.
+    eventually(|| health().status == 200);
+    server.client().send(&Request::new(CALL, ASK)).unwrap();
+    assert_eq!(server.stop().matches("passed unrecorded").count(), 3);
     shell.ok("verify");
+}
+
+#[test]
+fn uploads_that_stall_cost_other_calls_nothing() {
+    let shell = Shell::new();
+    let server = serve(&shell, &observed(200, "", ANSWER).0);
+    let large = Request::new(CALL, vec![b'a'; 13 << 20]);
+    let mut stalled = [(); 3].map(|()| server.client());
+    for client in &mut stalled {
+        client.0.get_mut().write_all(large.head().as_bytes()).unwrap();
+    }
+    std::thread::sleep(Duration::from_millis(200));
+    assert_eq!(server.client().send(&Request::new(CALL, ASK)).unwrap().status, 200);
+    stalled[0].0.get_mut().write_all(&large.body).unwrap();
+    assert_eq!(stalled[0].reply().unwrap().status, 200);
+    drop(stalled);
+    assert!(!server.stop().contains("unrecorded"));
+    assert_eq!(shell.json("history").len(), 2);
 }
 
 #[test]

@@ -14,6 +14,7 @@ use axum::response::IntoResponse;
 use bodycut_calls::exchange::{Ending, is_call};
 use bodycut_calls::names::unescape;
 use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 pub use recording::{Backlog, Tally};
@@ -98,7 +99,8 @@ pub async fn forward(state: Arc<State>, request: Request<Incoming>) -> Response<
         );
     };
     // An upstream would take this out of its base path.
-    let climbs = unescape(address.path())
+    let climbs = percent_decode_str(address.path())
+        .decode_utf8_lossy()
         .split(['/', '\\'])
         .any(|step| step.split(';').next() == Some(".."));
     let (Ok(target), false) = (link.upstream.address(address.rest), climbs) else {

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use axum::BoxError;
 use axum::body::{Bytes, HttpBody};
 use axum::http::{HeaderMap, StatusCode};
 use bodycut_calls::exchange::{Answer, Ending, Headers, Payload, Question};
 use bodycut_reference::MAX_BODY;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use super::job::{Call, Half, Landing};
 use super::{Address, Relay};
@@ -26,6 +28,8 @@ const BACKLOG: usize = 24 << 20;
 const COUNTED: (usize, usize) = (4 << 10, BACKLOG / 2);
 /// How long a call waits for room in the backlog, before the store is taken to have failed.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// An upload that pauses for the first of these gives its room back, and after the second it has failed.
+const UPLOAD_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// How many bytes all answers together may have until they are written.
 const MAX_ANSWER_BYTES: usize = 1 << 30;
 
@@ -113,7 +117,7 @@ impl Recording {
         address: &Address<'_>,
         headers: &HeaderMap,
         body: &mut Relay,
-    ) -> hyper::Result<Option<Self>> {
+    ) -> Result<Option<Self>, BoxError> {
         let started = Instant::now();
         let at = bodycut_calls::time::now();
         state.tally.calls.fetch_add(1, Relaxed);
@@ -208,7 +212,7 @@ async fn read_request(
     body: &mut Relay,
     backlog: &Backlog,
     health: &Health,
-) -> hyper::Result<Option<(Payload, OwnedSemaphorePermit)>> {
+) -> Result<Option<(Payload, OwnedSemaphorePermit)>, BoxError> {
     let announced = body.size_hint().exact().map(|len| usize::try_from(len).unwrap_or(usize::MAX));
     let is_too_large = announced > Some(MAX_BODY);
     // One with no length is taken for a usual one, until it shows itself larger.
@@ -223,7 +227,7 @@ async fn read_request(
     let mut has_room = true;
     while has_room
         && bytes.len() <= MAX_BODY
-        && let Some(data) = body.read().await?
+        && let Some(data) = next_piece(body, &mut room).await?
     {
         bytes.extend_from_slice(&data);
         if room.num_permits() < bytes.len().min(COUNTED.1) {
@@ -241,6 +245,18 @@ async fn read_request(
     Ok(has_room.then_some((payload, room)))
 }
 
+async fn next_piece(
+    body: &mut Relay,
+    room: &mut OwnedSemaphorePermit,
+) -> Result<Option<Bytes>, BoxError> {
+    if let Ok(piece) = timeout(UPLOAD_PAUSES.0, body.read()).await {
+        return Ok(piece?);
+    }
+    drop(room.split(room.num_permits()));
+    let piece = timeout(UPLOAD_PAUSES.1, body.read()).await;
+    Ok(piece.map_err(|_| "nothing came for a minute")??)
+}
+
 impl Backlog {
     /// It waits only while the store works. Many calls may wait their turn for long, and that is no
     /// failure as long as commits go on.
@@ -251,7 +267,7 @@ impl Backlog {
         let mut waiting = std::pin::pin!(self.0.clone().acquire_many_owned(bytes as u32));
         while health.failure().is_none() {
             let commits = health.commits();
-            match tokio::time::timeout(PATIENCE, &mut waiting).await {
+            match timeout(PATIENCE, &mut waiting).await {
                 Ok(room) => return room.ok(),
                 Err(_) if health.commits() == commits => break,
                 Err(_) => {}
