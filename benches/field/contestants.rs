@@ -113,7 +113,7 @@ fn rebuild_with<C: Cutter + Default>(records: &Archive, count: usize, sink: Sink
     }
 }
 
-/// `pack/1` records through zstd -3 in blocks of 1 MiB, which is the work that the store does.
+/// `pack/1` records through zstd -3 in blocks of 1 MiB, so at the level of its peers.
 fn pack(bodies: &Bodies) -> Archive {
     let mut joined = Vec::new();
     cut_with::<Pack>(bodies).iter().for_each(|record| varint::write_bytes(record, &mut joined));

@@ -105,7 +105,7 @@ fn search(reader: &mut Reader, searcher: &mut Searcher, body: &BodyInfo) -> Vec<
     let Some(text) = reader.text(body) else { return Vec::new() };
     let role = match &*body.labels.role {
         "response" => "assistant",
-        "feedback" => "feedback",
+        _ if body.id.starts_with("feedback.") => "feedback",
         _ => "metadata",
     };
     match text.slice(0..2)[..] {

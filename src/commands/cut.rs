@@ -79,7 +79,11 @@ fn print(mut summary: Summary, json: bool) -> std::io::Result<()> {
     }
     if summary.bodies > 0 {
         write!(out, ", {} wire, {} landed", size(summary.wire), size(summary.landed))?;
-        write!(out, " ({}), {mib_per_s:.0} MiB/s", output::percent(landed_pct))?;
+        write!(out, " ({})", output::percent(landed_pct))?;
+        // The time for a few bytes is that of opening the store.
+        if mib_per_s >= 1.0 {
+            write!(out, ", {mib_per_s:.0} MiB/s")?;
+        }
     }
     for (number, what) in [
         (summary.already_held, "already held"),

@@ -31,7 +31,7 @@ pub struct Serve {
     /// Remove each session in which nothing has landed for this long, like 30d
     #[arg(long, value_name = "AGE", value_parser = age)]
     keep: Option<Duration>,
-    /// Keep only the shape of runs: ids, times, model, tokens and sizes
+    /// Keep only the shape of each call: ids, times, model, tokens and sizes
     #[arg(long)]
     no_bodies: bool,
     /// Refuse a key's writes beyond this many a second. Clients drop what is refused for long

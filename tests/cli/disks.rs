@@ -1,5 +1,6 @@
 //! Disks that are full or read-only. Each test mounts a small one in a namespace of its own.
 
+use std::io::Write;
 use std::process::Command;
 
 use bodycut_sim::Rng;
@@ -14,7 +15,9 @@ fn on_a_small_disk(script: &str) {
         command
     };
     if !in_a_namespace("mount -t tmpfs none /mnt").output().is_ok_and(|ran| ran.status.success()) {
-        return eprintln!("skipped: this user cannot mount a disk in a namespace");
+        // The test runner would swallow `eprintln!`.
+        let why = "skipped a test of a full disk, since this user cannot mount one in a namespace";
+        return writeln!(std::io::stderr(), "{why}").unwrap();
     }
     let shell = Shell::new();
     let noise = |seed| format!("\"{}\"\n", hex::encode(Rng::new(seed).bytes(10_000)));

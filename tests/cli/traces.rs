@@ -75,6 +75,7 @@ fn feedback_goes_with_its_run_whichever_comes_first() {
         assert_eq!(column(&shell.json("ls"), "session"), ["p/t"], "{order:?}");
         assert!(shell.text("cat p/t feedback.f").contains("one"));
         assert!(shell.text("cat p/t feedback.f:patch").contains("two"));
+        assert_eq!(column(&shell.json("grep secret"), "role"), ["feedback"; 2]);
         shell.ok("rm p/t");
         assert_eq!(shell.everything(), "");
     }

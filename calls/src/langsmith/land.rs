@@ -7,6 +7,7 @@ use super::wire::{Arrival, Delivery, HEAD, Op, Part};
 use super::{
     ATTACHMENT, MODEL_RUN, OTHER_RUN, PATCHED_INPUTS, RAW, REQUEST, RESPONSE, Run, TOOL_RUN,
 };
+use crate::grouping::note;
 use crate::landing::{STRAYS, ignore_damage, keep, session_name, writable};
 
 /// The kinds of note that lead to a session: from the id of a run that was posted there, and from
@@ -216,8 +217,7 @@ impl Lander<'_, '_> {
     }
 
     fn route(&self, kind: u8, id: &str) -> Result<Option<String>> {
-        let note = self.batch.note(kind, id.as_bytes()).or_else(ignore_damage)?;
-        Ok(note.map(|note| note.session))
+        Ok(note(self.batch, kind, id.as_bytes())?.map(|note| note.session))
     }
 
     /// Moves in the patches and the feedback that overtook a post.

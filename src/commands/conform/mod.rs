@@ -180,19 +180,17 @@ impl Conform {
         if self.profile != PROFILES[0].0 {
             words.push(format!("--profile {}", self.profile));
         }
-        words.push(format!("--vectors {}", shell_word(&path.to_string_lossy())));
+        words.push(format!("--vectors {}", shell_words::quote(&path.to_string_lossy())));
         if !self.command.is_empty() {
             words.push("--".into());
-            words.extend(self.command.iter().map(|word| shell_word(&word.to_string_lossy())));
+            words.extend(
+                self.command
+                    .iter()
+                    .map(|word| shell_words::quote(&word.to_string_lossy()).into_owned()),
+            );
         }
         Ok(Saved { path, replay: words.join(" ") })
     }
-}
-
-fn shell_word(word: &str) -> String {
-    let is_plain =
-        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-=:".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 fn read_vectors(folder: &Path) -> Result<Vec<Case>> {
