@@ -10,13 +10,28 @@ pub const SPARSE: u64 = 256;
 /// Keeps a run of one byte, in which every position may qualify, from being all anchors.
 const MIN_GAP: usize = 8;
 
+/// So many positions are tested with no branch between them.
+const BLOCK: usize = 32;
+
 /// The last anchor of `bytes` that lies after `floor`.
 pub fn last(bytes: &[u8], floor: usize, spacing: u64) -> Option<usize> {
     let limit = u64::MAX / spacing;
     let first = (floor + 1).max(WINDOW);
     let is_anchor =
         |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x9e37_79b9_7f4a_7c15) < limit;
-    Some(first + bytes.get(first - 8..)?.array_windows().rposition(is_anchor)?)
+    let mut rest = bytes.get(first - 8..)?;
+    while let Some((before, block)) = rest.split_last_chunk::<{ BLOCK + 7 }>() {
+        let mut end = 0;
+        for at in 0..BLOCK {
+            let word = block[at..].first_chunk().expect("the block has room");
+            end = std::hint::select_unpredictable(is_anchor(word), at + 1, end);
+        }
+        if end > 0 {
+            return Some(first + before.len() + end - 1);
+        }
+        rest = &rest[..rest.len() - BLOCK];
+    }
+    Some(first + rest.array_windows().rposition(is_anchor)?)
 }
 
 /// Where to look for the anchor before the one at `at`.

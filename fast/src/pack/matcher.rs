@@ -4,6 +4,7 @@
 //! previous call added, so the anchor there names that call, however many others came between. One
 //! comparison then carries the match through the whole history.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -23,6 +24,11 @@ const MIN_REJOIN: usize = 8;
 /// This far into new bytes, such as an image, short matches are too rare to pay for dense anchors.
 const LONG_NOVELTY: usize = 16 << 10;
 
+/// A table with more anchors than this is not in the processor's cache.
+const CACHED_ANCHORS: usize = 16 << 10;
+/// The most anchors that are then looked up together.
+const MAX_AHEAD: usize = 32;
+
 /// For each anchor's key, the latest body that had it, and where.
 pub type Anchors = HashMap<u32, (Source, u32)>;
 
@@ -34,6 +40,48 @@ pub struct Match {
     pub from: usize,
     /// Finding its bytes took far longer than comparing them.
     pub is_tangled: bool,
+}
+
+/// Goes through a body's anchors, last first.
+struct Search<'a> {
+    body: &'a [u8],
+    floor: usize,
+    /// Where the unmatched bytes end, and those that it has not searched.
+    ceiling: usize,
+    below: usize,
+    /// Those that it has found in advance, with their keys.
+    ahead: VecDeque<(usize, u32)>,
+}
+
+impl Search<'_> {
+    #[inline]
+    fn next(&mut self, table: &Anchors) -> Option<(usize, u32)> {
+        if table.len() > CACHED_ANCHORS && self.ahead.is_empty() {
+            // The longer it has found no match, the less likely one is to make this a waste.
+            for _ in 0..MAX_AHEAD.min((self.ceiling - self.below) / 64) {
+                let Some(anchor) = self.find() else { break };
+                self.ahead.push_back(anchor);
+            }
+            // Side by side, these wait for memory at the same time and not in turn.
+            let known = self.ahead.iter().filter(|(_, key)| table.contains_key(key));
+            std::hint::black_box(known.count());
+        }
+        self.ahead.pop_front().or_else(|| self.find())
+    }
+
+    #[inline]
+    fn find(&mut self) -> Option<(usize, u32)> {
+        let spacing = if self.ceiling - self.below < LONG_NOVELTY { DENSE } else { SPARSE };
+        let at = anchors::last(&self.body[..self.below], self.floor, spacing)?;
+        self.below = anchors::before(at);
+        Some((at, anchors::key(self.body, at)))
+    }
+
+    /// Goes on before a match that starts at `ceiling`.
+    fn restart(&mut self, ceiling: usize) {
+        (self.ceiling, self.below) = (ceiling, ceiling);
+        self.ahead.clear();
+    }
 }
 
 pub struct Matcher<'a> {
@@ -52,13 +100,12 @@ impl Matcher<'_> {
 
         // Last first. Everything from `ceiling` on is settled.
         let mut found: Vec<Match> = Vec::new();
-        let (mut ceiling, mut below) = (self.body.len(), self.body.len());
+        let mut ceiling = self.body.len();
         // Anchors from here up lie in a match that proved too short.
         let mut tried = usize::MAX;
-        let spacing = |unmatched| if unmatched < LONG_NOVELTY { DENSE } else { SPARSE };
-        while let Some(at) = anchors::last(&self.body[..below], floor, spacing(ceiling - below)) {
-            below = anchors::before(at);
-            let key = anchors::key(self.body, at);
+        let mut search =
+            Search { body: self.body, floor, ceiling, below: ceiling, ahead: VecDeque::new() };
+        while let Some((at, key)) = search.next(anchors) {
             let Some((source, there)) =
                 anchors.insert(key, (this, at as u32)).filter(|_| at < tried)
             else {
@@ -87,7 +134,7 @@ impl Matcher<'_> {
                 found.push(more);
             }
             ceiling = found[found.len() - 1].range.start;
-            below = ceiling;
+            search.restart(ceiling);
         }
         let front = front.map(|front| Match { range: 0..floor.min(ceiling), ..front });
         found.extend(front.filter(|front| !front.range.is_empty()));
