@@ -1,6 +1,7 @@
 //! Compressing blocks. A block is a codec's number, and then what that codec wrote.
 
 use std::cell::RefCell;
+use std::sync::mpsc::{self, Receiver};
 
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
@@ -31,7 +32,41 @@ pub fn encode(bytes: &[u8], level: u8) -> Vec<u8> {
     COMPRESSOR
         .with_borrow_mut(|context| context.compress(&mut frame, bytes, level.into()))
         .expect("zstd fails only without memory");
-    if frame.len() < bytes.len() { [&[ZSTD], &frame[..]] } else { [&[RAW], bytes] }.concat()
+    let (codec, payload) =
+        if frame.len() < bytes.len() { (ZSTD, &frame[..]) } else { (RAW, bytes) };
+    // It has room for its checksum and parity, or adding those would copy it.
+    let mut block = Vec::with_capacity(payload.len() + payload.len() / 128 + 32);
+    block.push(codec);
+    block.extend_from_slice(payload);
+    block
+}
+
+/// A block that another thread compresses.
+pub struct Encoding {
+    /// How many bytes it holds.
+    pub len: usize,
+    encoded: Receiver<Vec<u8>>,
+}
+
+impl Encoding {
+    pub fn start(bytes: Vec<u8>, level: u8) -> Self {
+        let (sender, encoded) = mpsc::channel();
+        let len = bytes.len();
+        rayon::spawn(move || drop(sender.send(encode(&bytes, level))));
+        Self { len, encoded }
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        loop {
+            if let Ok(encoded) = self.encoded.try_recv() {
+                return encoded;
+            }
+            // This may be the only thread of its pool.
+            if rayon::yield_now() != Some(rayon::Yield::Executed) {
+                return self.encoded.recv().expect("compressing does not fail");
+            }
+        }
+    }
 }
 
 pub fn decode(block: &[u8]) -> Result<Vec<u8>> {

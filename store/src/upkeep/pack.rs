@@ -245,7 +245,7 @@ impl Store {
             }
         }
         let addition =
-            writer.as_ref().map(|writer| writer.compress(db)).transpose().map_err(lost_race)?;
+            writer.as_mut().map(|writer| writer.compress(db)).transpose().map_err(lost_race)?;
         let mut changed = Vec::new();
         let outcome = db.transact(Purpose::Adding, || {
             let _scope = PoolRow::read_again_ahead(db, rows.range(..members.len()))?;

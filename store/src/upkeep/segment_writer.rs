@@ -2,12 +2,11 @@
 
 use bodycut_fast::pack::Packer;
 use bodycut_reference::pack::Op;
-use rayon::prelude::*;
 
 use crate::backend::Purpose;
 use crate::db::Db;
 use crate::error::unless_damaged;
-use crate::format::block::{self, BLOCK_TEXT, PACKED};
+use crate::format::block::{BLOCK_TEXT, Encoding, PACKED};
 use crate::format::keys::{self, Id, MAX_SERIAL};
 use crate::format::records::{Columns, Layout};
 use crate::format::rows::{Block, Packed, Segment, Stream};
@@ -36,6 +35,8 @@ pub struct SegmentWriter {
     layout: Vec<u8>,
     records: Vec<u8>,
     weight: u64,
+    /// The blocks of text that they have filled, which are compressed while more are added.
+    filled: Vec<Encoding>,
 }
 
 /// The changes that store a segment's new members.
@@ -51,6 +52,18 @@ fn is_full(row: &Segment) -> bool {
         || row.members >= MAX_MEMBERS
         || row.len(Stream::Layout) >= MAX_LAYOUT
         || row.last_serial >= MAX_SERIAL / 2
+}
+
+/// A stream's last block, if new bytes join it. A compacted block stays as it is.
+fn open_block(row: &Segment, stream: Stream) -> Option<(u32, usize)> {
+    match *row.blocks(stream).last()? {
+        Block { serial: Some(serial), len, level: PACKED, .. }
+            if (len as usize) < block_len(stream) =>
+        {
+            Some((serial, len as usize))
+        }
+        _ => None,
+    }
 }
 
 /// The tenant's segment that takes members, unless that is full, gone or damaged.
@@ -103,7 +116,16 @@ impl SegmentWriter {
 
     fn new(tenant: &str, id: Id, stored: Option<Segment>, packer: Packer) -> Self {
         let tenant = tenant.into();
-        Self { tenant, id, stored, packer, layout: Vec::new(), records: Vec::new(), weight: 0 }
+        Self {
+            tenant,
+            id,
+            stored,
+            packer,
+            layout: Vec::new(),
+            records: Vec::new(),
+            weight: 0,
+            filled: Vec::new(),
+        }
     }
 
     fn load(db: &Db, tenant: &str, id: Id, row: Segment) -> Result<Self> {
@@ -132,45 +154,68 @@ impl SegmentWriter {
         let weight = Op::new_len(&ops) as usize + records.len() + MEMBER_WEIGHT;
         self.records.extend(records);
         self.weight += weight as u64;
+        for chunk in self.packer.pool()[self.unfilled_start()..].chunks_exact(BLOCK_TEXT) {
+            self.filled.push(Encoding::start(chunk.into(), PACKED));
+        }
         Packed { segment: self.id, member: member as u32, weight: weight as u32 }
     }
 
+    /// Where the text starts that is in no filled block, stored or not.
+    fn unfilled_start(&self) -> usize {
+        let settled = |row: &Segment| {
+            row.len(Stream::Text) - open_block(row, Stream::Text).map_or(0, |(_, len)| len)
+        };
+        self.stored.as_ref().map_or(0, settled) + self.filled.len() * BLOCK_TEXT
+    }
+
     /// Compresses what the new members add, together with the end of each stream.
-    pub fn compress(&self, db: &Db) -> Result<Addition> {
+    pub fn compress(&mut self, db: &Db) -> Result<Addition> {
         let mut row = self.stored.clone().unwrap_or_default();
-        let text = &self.packer.pool()[row.len(Stream::Text)..];
         let mut replaced = Vec::new();
-        let mut joined = Vec::new();
-        for (stream, added) in Stream::ALL.into_iter().zip([&self.layout[..], &self.records, text])
-        {
-            let mut bytes = Vec::new();
-            // A compacted block stays as it is.
-            if let Some(&Block { serial: Some(serial), len, level: PACKED, .. }) =
-                row.blocks(stream).last()
-                && (len as usize) < block_len(stream)
-                && !added.is_empty()
-            {
+        let mut blocks = Vec::new();
+        let text = self.packer.pool();
+        let additions = [&self.layout, &self.records, &text[row.len(Stream::Text)..]];
+        for (stream, added) in Stream::ALL.into_iter().zip(additions) {
+            if added.is_empty() {
+                continue;
+            }
+            let open = open_block(&row, stream);
+            let start = |chunk: &[u8]| Encoding::start(chunk.into(), PACKED);
+            let mut encodings = Vec::new();
+            if stream == Stream::Text {
+                let rest = &text[self.unfilled_start()..];
+                encodings.append(&mut self.filled);
+                encodings.extend(rest.chunks(BLOCK_TEXT).map(start));
+            } else {
                 let end = row.len(stream);
-                bytes = read_stream(db, self.id, &row, stream, end - len as usize..end)?;
+                let mut bytes = read_stream(
+                    db,
+                    self.id,
+                    &row,
+                    stream,
+                    end - open.map_or(0, |(_, len)| len)..end,
+                )?;
+                bytes.extend(added);
+                encodings.extend(bytes.chunks(block_len(stream)).map(start));
+            }
+            if let Some((serial, _)) = open {
                 row.streams[stream as usize].pop();
                 replaced.push(serial);
             }
-            bytes.extend(added);
-            joined.push((stream, bytes));
+            blocks.push((stream, encodings));
         }
-        let mut chunks = Vec::new();
-        for (stream, bytes) in &joined {
-            for chunk in bytes.chunks(block_len(*stream)) {
-                chunks.push((*stream, row.blocks(*stream).len(), chunk));
-                let serial = Some(row.next_serial(*stream));
-                let block = Block { serial, len: chunk.len() as u32, stored: 0, level: PACKED };
-                row.streams[*stream as usize].push(block);
+        let mut encoded = Vec::new();
+        for (stream, encodings) in blocks {
+            for encoding in encodings {
+                let serial = Some(row.next_serial(stream));
+                let block = Block { serial, len: encoding.len as u32, stored: 0, level: PACKED };
+                encoded.push((stream, row.blocks(stream).len(), encoding.finish()));
+                row.streams[stream as usize].push(block);
             }
         }
-        let encode = |(stream, at, chunk)| (stream, at, block::encode(chunk, PACKED));
         row.members = self.packer.index().bodies() as u32;
         row.weight += self.weight;
-        Ok(Addition { row, replaced, blocks: chunks.into_par_iter().map(encode).collect() })
+        Ok(Addition { row, replaced, blocks: encoded })
     }
 
     /// Adds the new members to the commit. The writer is of no more use if that fails.

@@ -106,7 +106,7 @@ impl Draft {
         let columns = std::mem::take(&mut self.columns);
         self.runs.push(Run {
             columns,
-            text: Text::start_encoding(text.into()),
+            text: Text::start_encoding(text),
             header: self.header.clone(),
         });
     }

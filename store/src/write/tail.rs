@@ -3,15 +3,13 @@
 //! A commit adds one small *loose* block to each pool that it touched. Now and then the last blocks
 //! are merged and compressed together. Packing does better still, once the session is idle.
 
-use std::sync::mpsc::{self, Receiver};
-
 use rayon::prelude::*;
 
 use crate::Result;
 use crate::ahead::Needs;
 use crate::db::Db;
 use crate::error::unless_damaged;
-use crate::format::block::{self, BLOCK_TEXT, LOOSE, MERGED};
+use crate::format::block::{self, BLOCK_TEXT, Encoding, LOOSE, MERGED};
 use crate::format::records::Columns;
 use crate::format::rows::{Home, Own, Piece, Pool, text_len};
 use crate::read::{Source, list_own_blocks};
@@ -26,22 +24,20 @@ const FULL_RECORDS: u32 = 4096;
 /// Text that a draft has cut.
 pub enum Text {
     Plain(Vec<u8>),
-    /// Its length, and its blocks once other threads have compressed them.
-    Encoding(usize, Receiver<Vec<(usize, Vec<u8>)>>),
+    Encoding(Vec<Encoding>),
 }
 
 impl Text {
-    pub fn start_encoding(text: Vec<u8>) -> Self {
-        let (sender, blocks) = mpsc::channel();
-        let len = text.len();
-        rayon::spawn(move || drop(sender.send(encode(&text, MERGED))));
-        Self::Encoding(len, blocks)
+    pub fn start_encoding(text: &[u8]) -> Self {
+        Self::Encoding(
+            text.chunks(BLOCK_TEXT).map(|chunk| Encoding::start(chunk.into(), MERGED)).collect(),
+        )
     }
 
     pub fn len(&self) -> usize {
         match self {
             Self::Plain(text) => text.len(),
-            Self::Encoding(len, _) => *len,
+            Self::Encoding(blocks) => blocks.iter().map(|block| block.len).sum(),
         }
     }
 
@@ -50,9 +46,14 @@ impl Text {
         let len = self.len();
         match self {
             Self::Plain(text) => write(db, pool, columns, &text, len, LOOSE),
-            Self::Encoding(_, blocks) => {
+            Self::Encoding(blocks) => {
                 write(db, pool, columns, &[], len, MERGED);
-                add_text(db, pool, blocks.recv().expect("compressing does not fail"), MERGED);
+                add_text(
+                    db,
+                    pool,
+                    blocks.into_iter().map(|block| (block.len, block.finish())).collect(),
+                    MERGED,
+                );
             }
         }
     }
