@@ -66,7 +66,7 @@ impl<'a> Calls<'a> {
         reader.set_aside(records);
         reader.check()?;
         let is_log = present.is_empty();
-        Ok(Self { reader, entries, latest, is_log, strays, parser: Parser::default(), parsed: 0 })
+        Ok(Self { reader, entries, latest, is_log, strays, parser: Parser::skimming(), parsed: 0 })
     }
 
     /// The session's name and sizes.
@@ -179,7 +179,8 @@ impl<'a> Calls<'a> {
 
     /// A call's response, also if that lies beside its request in one line of a log.
     pub fn answer(&mut self, index: usize) -> Result<Option<Response>> {
-        let outline = self.outline(index);
+        let outline =
+            if self.entries[index].response.is_none() { self.outline(index) } else { None };
         let response = self.any_response(index, outline);
         self.reader.check()?;
         Ok(response)
@@ -205,10 +206,11 @@ impl<'a> Calls<'a> {
         Ok([body(request)?, body(response)?])
     }
 
+    /// It is only [skimmed](Parser::skimming).
     pub(crate) fn outline(&mut self, index: usize) -> Option<Rc<Outline>> {
         self.parsed += 1;
         if self.parsed.is_multiple_of(CALLS_PER_PARSER) {
-            self.parser = Parser::default();
+            self.parser = Parser::skimming();
         }
         let request = request_of(&mut self.reader, &self.entries[index])?;
         self.parser.outline(request.text, request.context).map(Rc::new)

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use bodycut_prompt::Parser;
 use bodycut_prompt::chat::{self, ChatMessage};
 use bodycut_prompt::history::Relation;
+use bodycut_prompt::{Parser, Prompt};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -19,7 +19,7 @@ pub struct Line {
     row: Row,
     /// The provider holds history that comes before `messages`.
     partial: bool,
-    messages: Option<Vec<ChatMessage>>,
+    messages: Option<chat::Messages>,
     tools: Option<Vec<Box<RawValue>>>,
     parameters: Option<BTreeMap<String, Box<RawValue>>>,
     response: Option<ChatMessage>,
@@ -90,7 +90,10 @@ impl Calls<'_> {
             let bytes = self.reader.body(key).and_then(|body| self.reader.bytes(&body));
             unmapped.request = bytes.map(|bytes| bodycut_prompt::escaped(&bytes));
         }
-        let response = self.answer(index)?;
+        let response = match self.entries[index].response {
+            Some(_) => self.answer(index)?,
+            None => prompt.as_ref().and_then(Prompt::response),
+        };
         let mut answers = response.iter().flat_map(chat::answers);
         let answer = answers.next();
         unmapped.other_responses = answers.collect();

@@ -7,13 +7,16 @@
 //! assert_eq!(chat, r#"[{"role":"tool","content":"4","tool_call_id":"a"}]"#);
 //! ```
 
+use std::rc::Rc;
+
 use foldhash::HashMap;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
 
 use crate::json::quoted;
+use crate::request::{Identity, Role};
 use crate::{Block, Json, Message, Prompt, Response, Setting};
 
 /// One message.
@@ -51,23 +54,48 @@ fn content<S: serde::Serializer>(parts: &[Part], serializer: S) -> Result<S::Ok,
     }
 }
 
-/// Reads one request after another, and does not decode again a message that the last one had.
+/// A request's messages, as a JSON list.
+#[derive(Debug)]
+pub struct Messages(Vec<Rc<[Box<RawValue>]>>);
+
+impl Serialize for Messages {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().flat_map(|run| run.iter()))
+    }
+}
+
+/// Reads one request after another, and does not convert again what the last one had.
 #[derive(Default)]
 pub struct Reader {
-    /// By the hashes of their bytes.
-    last: HashMap<u128, Message>,
+    /// Runs of messages, by the hashes of their bytes.
+    last: HashMap<u128, Rc<[Box<RawValue>]>>,
 }
 
 impl Reader {
     /// A request's messages.
-    pub fn messages(&mut self, prompt: &Prompt) -> Vec<ChatMessage> {
-        let mut before = std::mem::take(&mut self.last);
-        let mut read = |json: Json| {
-            let hash = XxHash3_128::oneshot(json.bytes());
-            let read_once = || before.remove(&hash).unwrap_or_else(|| Message::read(json));
-            self.last.entry(hash).or_insert_with(read_once).clone()
-        };
-        convert((0..prompt.len()).map(|index| prompt.unlabelled_by(index, &mut read)))
+    pub fn messages(&mut self, prompt: &Prompt) -> Messages {
+        let before = std::mem::take(&mut self.last);
+        let indexes: Vec<_> = (0..prompt.len()).collect();
+        let mut runs = Vec::new();
+        // Only the assistant's message can join the one before it, so other runs convert alone.
+        let is_assistants = |&index: &usize| prompt.outline.identity(index).role == Role::Assistant;
+        for run in indexes.chunk_by(|one, next| is_assistants(one) && is_assistants(next)) {
+            let written: Vec<_> = run.iter().map(|&at| (at, prompt.message_bytes(at))).collect();
+            let hash = written.iter().fold(0, |hash: u128, (index, bytes)| {
+                // The same bytes read otherwise as a system prompt, or once they are cleared.
+                let Identity { role, clears, .. } = prompt.outline.identity(*index);
+                let seed = hash as u64 ^ (role as u64) << 1 ^ u64::from(clears);
+                XxHash3_128::oneshot_with_seed(seed, bytes)
+            });
+            let converted = before.get(&hash).cloned().unwrap_or_else(|| {
+                let read = written.iter().map(|(index, bytes)| prompt.read_message(*index, bytes));
+                let write = |message| to_raw_value(&message).expect("a message is JSON");
+                convert(read).into_iter().map(write).collect()
+            });
+            self.last.insert(hash, converted.clone());
+            runs.push(converted);
+        }
+        Messages(runs)
     }
 }
 

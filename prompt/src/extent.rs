@@ -51,10 +51,31 @@ impl Extent {
         let rest = bytes.get(start..).filter(|_| !bytes.is_empty())?;
         let is_escaped =
             |at: usize| rest[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-        let other_end = if self.line_feed_ends_string { b'\n' } else { b'"' };
         self.is_escaped = false;
-        for (number, block) in rest.chunks(BLOCK).enumerate() {
-            let mut found = positions(block, b'"', other_end);
+        // Most strings are keys and other short words.
+        if let Some(first) = rest.first_chunk()
+            && let stops = lanes(first, b'"') | lanes(first, b'\\') | lanes(first, b'\n')
+            && let at @ ..LANES = stops.trailing_zeros() as usize
+            && first[at] == b'"'
+        {
+            return Some(start + at + 1);
+        }
+        let (blocks, last) = rest.as_chunks();
+        let mut padded = [0; BLOCK];
+        for number in 0..=blocks.len() {
+            let block = blocks.get(number).unwrap_or_else(|| {
+                padded[..last.len()].copy_from_slice(last);
+                &padded
+            });
+            let mut found = positions(block, b'"');
+            if found != 0 {
+                // One backslash alone before a quote settles it, and that is how most are.
+                let backslashes = positions(block, b'\\');
+                found &= !(backslashes << 1 & !(backslashes << 2) & !0b11);
+            }
+            if self.line_feed_ends_string {
+                found |= positions(block, b'\n');
+            }
             while found != 0 {
                 let at = number * BLOCK + found.trailing_zeros() as usize;
                 if rest[at] == b'\n' {
@@ -72,23 +93,18 @@ impl Extent {
 
 /// Quotes are too close together in most text for a call of `memchr` each.
 const BLOCK: usize = 64;
+const LANES: usize = 16;
 
-/// A bit for each byte of a block that is `one` or `other`.
+/// A bit for each place in a block that has `byte`.
 #[inline]
-fn positions(block: &[u8], one: u8, other: u8) -> u64 {
-    let Ok(whole) = <&[u8; BLOCK]>::try_from(block) else {
-        return block
-            .iter()
-            .rev()
-            .fold(0, |bits, &byte| bits << 1 | u64::from(byte == one || byte == other));
-    };
-    let mut bits = 0;
-    for (number, lanes) in whole.as_chunks().0.iter().enumerate() {
-        let lanes = u8x16::from_array(*lanes);
-        let found = lanes.simd_eq(u8x16::splat(one)) | lanes.simd_eq(u8x16::splat(other));
-        bits |= u64::from(found.to_bitmask()) << (16 * number);
-    }
-    bits
+fn positions(block: &[u8; BLOCK], byte: u8) -> u64 {
+    let parts = block.as_chunks().0.iter().enumerate();
+    parts.fold(0, |bits, (number, part)| bits | lanes(part, byte) << (LANES * number))
+}
+
+#[inline]
+fn lanes(bytes: &[u8; LANES], byte: u8) -> u64 {
+    u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte)).to_bitmask().into()
 }
 
 #[cfg(test)]

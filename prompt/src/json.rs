@@ -3,11 +3,13 @@
 //! Real bodies hold lone surrogates, `NaN` and integers of any size, and what is stored must be the
 //! sender's own bytes. So a value here is just its slice, found by brackets and quotes.
 
+use std::borrow::Cow;
 use std::fmt::Write as _;
 
 use serde::de::IgnoredAny;
 
 use crate::Extent;
+use crate::escapes::unescape;
 use crate::ignored::is_one_of;
 
 /// Below this depth, values are left as they were written.
@@ -173,16 +175,31 @@ impl<'a> Json<'a> {
     /// The bytes that a string stands for. A lone surrogate is three bytes that are not UTF-8.
     pub fn unquoted(self) -> Option<Vec<u8>> {
         let [b'"', inner @ .., b'"'] = self.0 else { return None };
-        if memchr::memchr(b'\\', inner).is_none() {
-            return Some(inner.into());
+        let mut bytes = Vec::new();
+        if unescape(inner, &mut bytes) {
+            return Some(bytes);
         }
         serde_json::from_slice::<serde_bytes::ByteBuf>(self.0).ok().map(|bytes| bytes.into_vec())
     }
 
     /// A string's text. A lone surrogate is spelled `\uXXXX`, and a byte that is not UTF-8 `\xNN`.
     pub fn string(self) -> Option<String> {
-        let bytes = self.unquoted()?;
-        Some(String::from_utf8(bytes).unwrap_or_else(|error| escaped(error.as_bytes())))
+        match self.plain() {
+            Some(text) => Some(text.into()),
+            None => Some(escaped(&self.unquoted()?)),
+        }
+    }
+
+    /// The text of a string that has no escapes.
+    pub(crate) fn plain(self) -> Option<&'a str> {
+        let [b'"', inner @ .., b'"'] = self.0 else { return None };
+        // Most are keys, for which this is quicker than `memchr`.
+        if inner.contains(&b'\\') { None } else { simdutf8::basic::from_utf8(inner).ok() }
+    }
+
+    /// [`text`](Self::text), mostly with no copy.
+    pub(crate) fn word(self) -> Cow<'a, str> {
+        self.plain().map_or_else(|| self.text().into(), Cow::Borrowed)
     }
 
     /// A string's text, or any other value as it was written. Empty for null.
@@ -213,7 +230,7 @@ impl<'a> Json<'a> {
         if !self.is_valid() {
             return escaped(self.0);
         }
-        let mut writer = Writer { out: String::new(), is_pretty };
+        let mut writer = Writer { out: String::with_capacity(self.0.len()), is_pretty };
         writer.value(self, order, 0);
         writer.out
     }
@@ -247,14 +264,14 @@ impl Writer {
     fn object(&mut self, object: Json, order: KeyOrder, depth: usize) {
         let mut members: Vec<_> = object.members().collect();
         if order != KeyOrder::Kept {
-            members.sort_by_cached_key(|(key, _)| key.text());
+            members.sort_by_cached_key(|(key, _)| key.word());
         }
         self.out.push('{');
         for (index, &(key, value)) in members.iter().enumerate() {
             self.start_item(index, depth + 1);
             self.scalar(key);
             self.out += if self.is_pretty { ": " } else { ":" };
-            let is_ordered = order == KeyOrder::AsProvidersSee && is_ordered(&key.text());
+            let is_ordered = order == KeyOrder::AsProvidersSee && is_ordered(&key.word());
             self.value(value, if is_ordered { KeyOrder::Kept } else { order }, depth + 1);
         }
         self.close('}', members.len(), depth);
@@ -262,8 +279,7 @@ impl Writer {
 
     fn scalar(&mut self, value: Json) {
         // Any other escape is the one that it would be given.
-        let may_differ = |at: usize| matches!(value.0.get(at + 1), Some(b'u' | b'/'));
-        if !memchr::memchr_iter(b'\\', value.0).any(may_differ)
+        if !has_other_spelling(value.0)
             && let Ok(text) = simdutf8::basic::from_utf8(value.0)
         {
             self.out += text;
@@ -295,6 +311,15 @@ impl Writer {
             self.out += &"  ".repeat(depth);
         }
     }
+}
+
+/// Whether it may have `\u` or `\/`.
+fn has_other_spelling(bytes: &[u8]) -> bool {
+    // With no early end, this is done many bytes at a time.
+    let pairs = bytes.iter().zip(bytes.get(1..).unwrap_or_default());
+    pairs.fold(false, |found, (&first, &next)| {
+        found | (first == b'\\') & ((next == b'u') | (next == b'/'))
+    })
 }
 
 /// Whether the order of keys within this member reaches the model.

@@ -18,6 +18,7 @@
 mod cache;
 pub mod chat;
 mod diff;
+mod escapes;
 mod extent;
 pub mod history;
 pub mod ignored;

@@ -1,44 +1,66 @@
 //! An object from which a reader takes what it understands, so that the rest cannot be overlooked.
 
+use std::borrow::Cow;
+use std::fmt;
+
 use crate::Json;
 use crate::ignored::{self, Place};
 use crate::json::{KeyOrder, quoted};
 
+/// Where a value is within its message. Spelling that costs as much as the rest of reading, so
+/// there is none unless the message is read for showing.
+#[derive(Clone, Default)]
+pub struct Path(Option<String>);
+
+impl Path {
+    pub fn at(start: &str) -> Self {
+        Self(Some(start.into()))
+    }
+
+    fn join(&self, step: fmt::Arguments) -> Self {
+        Self(self.0.as_ref().map(|path| format!("{path}{step}")))
+    }
+
+    pub fn into_text(self) -> String {
+        self.0.unwrap_or_default()
+    }
+}
+
 pub struct Members<'a> {
     /// Those not taken yet. Nulls and cache markers are never among them.
-    left: Vec<(String, Json<'a>)>,
+    left: Vec<(Cow<'a, str>, Json<'a>)>,
     /// Where the object is.
-    pub path: String,
+    pub path: Path,
 }
 
 /// A member's value, and where it is.
 #[derive(Clone, Default)]
 pub struct Member<'a> {
     pub value: Json<'a>,
-    pub path: String,
+    pub path: Path,
 }
 
 impl<'a> Member<'a> {
     pub fn members(&self) -> Members<'a> {
-        Members::new(self.value, &self.path)
+        Members::new(self.value, self.path.clone())
     }
 
     pub fn elements(&self) -> impl Iterator<Item = Member<'a>> {
-        let path = |index| format!("{}[{index}]", self.path);
+        let path = |index| self.path.join(format_args!("[{index}]"));
         self.value.elements().enumerate().map(move |(at, value)| Member { value, path: path(at) })
     }
 }
 
 impl<'a> Members<'a> {
-    pub fn new(object: Json<'a>, path: &str) -> Self {
-        let mut left = Vec::new();
+    pub fn new(object: Json<'a>, path: Path) -> Self {
+        let mut left = Vec::with_capacity(if object.is_object() { 8 } else { 0 });
         for (key, value) in object.members() {
-            let key = key.text();
+            let key = key.word();
             if !value.is_null() && !is_marker(&key, value) {
                 left.push((key, value));
             }
         }
-        Self { left, path: path.into() }
+        Self { left, path }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,7 +83,7 @@ impl<'a> Members<'a> {
             {
                 return Member {
                     value: self.left.remove(at).1,
-                    path: format!("{}.{key}", self.path),
+                    path: self.path.join(format_args!(".{key}")),
                 };
             }
         }
@@ -82,17 +104,17 @@ impl<'a> Members<'a> {
     }
 
     /// What was not taken, sorted by key.
-    pub fn rest(mut self) -> impl Iterator<Item = (String, Member<'a>)> {
+    pub fn rest(mut self) -> impl Iterator<Item = (Cow<'a, str>, Member<'a>)> {
         self.left.sort_by(|a, b| a.0.cmp(&b.0));
         self.left.into_iter().map(move |(key, value)| {
-            let path = format!("{}.{key}", self.path);
+            let path = self.path.join(format_args!(".{key}"));
             (key, Member { value, path })
         })
     }
 
     /// What was not taken, as an object.
     pub fn to_json(&self) -> String {
-        let spell = |(key, value): &(String, Json)| {
+        let spell = |(key, value): &(Cow<str>, Json)| {
             format!("{}:{}", quoted(key), value.compact(KeyOrder::Kept))
         };
         format!("{{{}}}", self.left.iter().map(spell).collect::<Vec<_>>().join(","))
@@ -103,7 +125,7 @@ impl<'a> Members<'a> {
 fn is_marker(key: &str, value: Json) -> bool {
     let has_only_markers = |(_, options): (Json, Json)| {
         options.is_object()
-            && options.members().all(|(key, _)| ignored::contains(Place::Marker, &key.text()))
+            && options.members().all(|(key, _)| ignored::contains(Place::Marker, &key.word()))
     };
     if key == "providerOptions" {
         return value.is_object() && value.members().all(has_only_markers);

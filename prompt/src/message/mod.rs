@@ -12,7 +12,7 @@ use crate::Json;
 use crate::json::KeyOrder;
 
 pub use media::Media;
-pub(crate) use members::Members;
+pub(crate) use members::{Members, Path};
 
 /// A message in any provider's shape.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -43,7 +43,7 @@ pub struct Block {
     pub call_arguments: Option<String>,
     /// The text, or else JSON with its keys in the order that they were sent.
     pub text: String,
-    /// Where it is within the message, such as `.content[0].text`.
+    /// Where it is within the message, such as `.content[0].text`, if that was asked for.
     #[serde(skip)]
     pub(crate) path: String,
     #[serde(skip)]

@@ -3,7 +3,7 @@
 
 use foldhash::HashMap;
 
-use super::members::{Member, Members};
+use super::members::{Member, Members, Path};
 use super::{Block, Form, Message};
 use crate::Json;
 use crate::ignored::Place;
@@ -37,8 +37,13 @@ impl Within {
 impl Message {
     /// Reads an element of a list of messages.
     pub(crate) fn read(json: Json) -> Self {
+        Self::read_at(json, Path::default())
+    }
+
+    /// The same, with each block's path after `path`.
+    pub(crate) fn read_at(json: Json, path: Path) -> Self {
         let mut message = Self::default();
-        let whole = Member { value: json, path: String::new() };
+        let whole = Member { value: json, path };
         if !json.is_object() {
             if json.is_string() {
                 message.role = "user".into();
@@ -47,7 +52,7 @@ impl Message {
             return message;
         }
         let mut members = whole.members();
-        let kind = members.peek("type").text();
+        let kind = members.peek("type").word();
         if members.peek("kwargs").is_object() && members.peek("id").is_array() {
             let class = members.take(&["id"]).value.elements().last().unwrap_or_default();
             let fields = members.take(&["kwargs"]).members();
@@ -55,7 +60,7 @@ impl Message {
             members.drop_ignored(Place::LangChain);
             message.add_rest(members);
         } else if !members.peek("role").is_null() || members.peek("parts").is_array() {
-            message.set_role(&members.take(&["role"]).value.text());
+            message.set_role(&members.take(&["role"]).value.word());
             members.take_if(&["type"], |kind| kind.is("message"));
             message.add_fields(members);
         } else if is_langchain_type(&kind) && members.peek("data").is_object() {
@@ -83,7 +88,7 @@ impl Message {
     /// Reads a system prompt that has a member of its own.
     pub(crate) fn system(json: Json) -> Self {
         let mut message = Self { role: "system".into(), ..Self::default() };
-        let whole = Member { value: json, path: String::new() };
+        let whole = Member { value: json, path: Path::at("") };
         if json.get("parts").is_array() || !json.get("content").is_null() {
             let mut members = whole.members();
             message.add_bookkeeping(&mut members, &["role"]);
@@ -133,7 +138,7 @@ impl Message {
         if self.role == "tool"
             && !fields.peek("tool_call_id").or(fields.peek("tool_name")).is_null()
         {
-            self.add_result(content, &mut fields, 0);
+            self.add_result(content, false, &mut fields, 0);
         } else {
             let kind = if self.role == "tool" { "tool_result" } else { "text" };
             self.add_thinking(&mut fields);
@@ -204,7 +209,7 @@ impl Message {
         }
         let text =
             arguments.value.string().unwrap_or_else(|| arguments.value.compact(KeyOrder::Kept));
-        let path = if arguments.path.is_empty() { path } else { arguments.path };
+        let path = if arguments.value.is_null() { path } else { arguments.path }.into_text();
         let at = self.blocks.len();
         let block = Block { kind: kind.into(), name, call_id, text, path, ..Block::default() };
         self.blocks.push(Block { form: Form::Data, ..block });
@@ -214,7 +219,13 @@ impl Message {
         at
     }
 
-    fn add_result(&mut self, mut content: Member, fields: &mut Members, depth: usize) {
+    fn add_result(
+        &mut self,
+        mut content: Member,
+        is_output: bool,
+        fields: &mut Members,
+        depth: usize,
+    ) {
         const IDS: [&str; 6] =
             ["tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id"];
         let call_id = fields.take_word(&IDS);
@@ -224,8 +235,8 @@ impl Message {
         self.add_bookkeeping(fields, &["is_error", "isError"]);
         // Vercel says what kind of value a result is.
         let [tag, value] = content.value.pick(["type", "value"]);
-        let mut tagged = Members::new(Json::default(), "");
-        if content.path.ends_with(".output") && tag.is_string() && !value.is_null() {
+        let mut tagged = Members::new(Json::default(), Path::default());
+        if is_output && tag.is_string() && !value.is_null() {
             is_error |= tag.text().starts_with("error");
             tagged = content.members();
             content = tagged.take(&["value"]);
@@ -263,7 +274,7 @@ impl Message {
             return self.add_value(within, block);
         }
         let mut fields = block.members();
-        let kind = fields.peek("type").text();
+        let kind = fields.peek("type").word();
         if kind.is_empty() && !fields.is_empty() {
             self.bookkeeping.push(within.block("untyped", block.path.clone()));
         }
@@ -283,14 +294,16 @@ impl Message {
             | "function_result"
             | "function_call_output"
             | "custom_tool_call_output" => {
+                let is_output =
+                    fields.peek("content").is_null() && !fields.peek("output").is_null();
                 let content = fields.take(&["content", "output", "result", "response"]);
-                self.add_result(content, &mut fields, within.depth);
+                self.add_result(content, is_output, &mut fields, within.depth);
                 self.add_bookkeeping(&mut fields, &BOOKKEEPING);
             }
             "" if has_object(RESULTS) => {
                 let mut result = fields.take_if(&RESULTS, Json::is_object).members();
                 let content = result.take(&["response", "content"]);
-                self.add_result(content, &mut result, within.depth);
+                self.add_result(content, false, &mut result, within.depth);
                 self.add_bookkeeping(&mut result, &["status"]);
                 self.add_rest(result);
             }
@@ -367,7 +380,7 @@ impl Message {
     }
 
     fn add_unknown(&mut self, kind: &str, Member { value, path }: Member) {
-        let mut block = Block { kind: kind.into(), path, ..Block::default() };
+        let mut block = Block { kind: kind.into(), path: path.into_text(), ..Block::default() };
         block.fill(value, if is_ordered(kind) { Form::Data } else { Form::Fields });
         if value.is_empty() || value.bytes() == b"false" {
             self.bookkeeping.push(block);
@@ -380,7 +393,8 @@ impl Message {
         for &key in keys {
             let Member { value, path } = members.take(&[key]);
             if !value.is_null() {
-                let mut block = Block { kind: key.into(), path, ..Block::default() };
+                let mut block =
+                    Block { kind: key.into(), path: path.into_text(), ..Block::default() };
                 block.fill(value, Form::Fields);
                 self.bookkeeping.push(block);
             }
@@ -389,8 +403,9 @@ impl Message {
 }
 
 impl Within {
-    fn block(&self, kind: &str, path: String) -> Block {
+    fn block(&self, kind: &str, path: Path) -> Block {
         let name = self.name.clone();
+        let path = path.into_text();
         Block { kind: kind.into(), name, call_id: self.call_id.clone(), path, ..Block::default() }
     }
 }
@@ -398,9 +413,15 @@ impl Within {
 impl Block {
     /// `form` is for a value that is not a string.
     fn fill(&mut self, value: Json, form: Form) {
-        (self.text, self.form) = match value.unquoted().map(String::from_utf8) {
-            Some(Ok(text)) => (text, Form::Text),
-            Some(Err(error)) => (escaped(error.as_bytes()), Form::Escaped),
+        if let Some(text) = value.plain() {
+            (self.text, self.form) = (text.into(), Form::Text);
+            return;
+        }
+        (self.text, self.form) = match value.unquoted() {
+            Some(bytes) => match simdutf8::basic::from_utf8(&bytes) {
+                Ok(text) => (text.into(), Form::Text),
+                Err(_) => (escaped(&bytes), Form::Escaped),
+            },
             None => (value.compact(KeyOrder::Kept), form),
         };
     }
@@ -408,14 +429,15 @@ impl Block {
 
 /// Our word for a provider's role, or for a LangChain type or class.
 fn role_named(word: &str) -> Option<&'static str> {
+    const WORDS: [(&str, &[&str]); 4] = [
+        ("user", &["user", "human"]),
+        ("assistant", &["assistant", "ai", "model"]),
+        ("tool", &["tool", "function"]),
+        ("system", &["system", "developer"]),
+    ];
     let stem = word.trim_end_matches("Chunk").trim_end_matches("Message");
-    Some(match &*stem.to_ascii_lowercase() {
-        "system" | "developer" => "system",
-        "human" | "user" => "user",
-        "ai" | "model" | "assistant" => "assistant",
-        "tool" | "function" => "tool",
-        _ => return None,
-    })
+    let is_stem = |theirs: &&str| stem.eq_ignore_ascii_case(theirs);
+    WORDS.iter().find(|(_, theirs)| theirs.iter().any(is_stem)).map(|(ours, _)| *ours)
 }
 
 fn is_langchain_type(kind: &str) -> bool {

@@ -16,9 +16,10 @@ pub use outline::Outline;
 pub(crate) use outline::{Held, MODEL_KEYS};
 pub use parser::Parser;
 pub(crate) use parser::{LISTS, SYSTEM_FIELDS};
-pub(crate) use registry::{MessageId, Role};
+pub(crate) use registry::{Identity, MessageId, Role};
 pub use settings::{Setting, Settings};
 
+use crate::message::Path;
 use crate::{Block, Json, Message, Response, Text};
 use outline::{Location, is_output};
 
@@ -113,25 +114,26 @@ impl<'a> Prompt<'a> {
     }
 
     pub(crate) fn unlabelled(&self, index: usize) -> Message {
-        self.unlabelled_by(index, Message::read)
+        self.read_message(index, &self.message_bytes(index))
     }
 
-    /// `read` does the work of [`Message::read`].
-    pub(crate) fn unlabelled_by(
-        &self,
-        index: usize,
-        read: impl FnOnce(Json) -> Message,
-    ) -> Message {
-        let (identity, range) = &self.outline.messages[index];
-        let mut message = match &self.outline.system_field {
-            Some(field) if index == 0 => Message::system(Json::new(&self.bytes(&field.location))),
-            _ => {
-                let range = range.start as usize..range.end as usize;
-                let location = Location { origin: self.outline.list_origin, range };
-                read(Json::new(&self.bytes(&location)))
-            }
+    /// A message as it is written.
+    pub(crate) fn message_bytes(&self, index: usize) -> Vec<u8> {
+        let range = &self.outline.messages[index].1;
+        let range = range.start as usize..range.end as usize;
+        match &self.outline.system_field {
+            Some(field) if index == 0 => self.bytes(&field.location),
+            _ => self.bytes(&Location { origin: self.outline.list_origin, range }),
+        }
+    }
+
+    /// The message at `index`, which has these [bytes](Self::message_bytes).
+    pub(crate) fn read_message(&self, index: usize, bytes: &[u8]) -> Message {
+        let mut message = match self.outline.system_field {
+            Some(_) if index == 0 => Message::system(Json::new(bytes)),
+            _ => Message::read_at(Json::new(bytes), Path::at("")),
         };
-        if identity.clears {
+        if self.outline.identity(index).clears {
             let text = "A user's message follows, so the model no longer reads this one.".into();
             message.blocks.insert(0, Block { kind: "cleared".into(), text, ..Block::default() });
         }

@@ -75,6 +75,8 @@ enum Kind {
     Message,
     System,
     Opaque,
+    /// A message of which only its place is wanted.
+    Skipped,
 }
 
 /// A value that has been read, and the ranges of the pool that it was in.
@@ -103,8 +105,9 @@ pub struct Parser {
 }
 
 impl Parser {
-    /// One whose outlines cannot be compared, and which is many times as quick.
-    pub(crate) fn skimming() -> Self {
+    /// One that is many times as quick, for a request's model, its response and where its messages
+    /// are. Its outlines cannot be compared.
+    pub fn skimming() -> Self {
         Self { is_skimming: true, ..Self::default() }
     }
 
@@ -156,9 +159,10 @@ impl Reader<'_> {
             let start = self.cursor.at;
             let content = match first {
                 b'[' if LISTS.contains(&&*key) => Content::Messages(self.list()?),
-                b'"' if LISTS.contains(&&*key) => {
-                    Content::Messages(List { messages: vec![self.message()?], nested: None })
-                }
+                b'"' if LISTS.contains(&&*key) => Content::Messages(List {
+                    messages: vec![self.message(Kind::Message)?],
+                    nested: None,
+                }),
                 b'"' | b'[' | b'{' if is_one_of(&key, &SYSTEM_FIELDS) => {
                     Content::System(self.value(Kind::System)?.identity)
                 }
@@ -178,15 +182,11 @@ impl Reader<'_> {
         let mut list = List::default();
         let mut has_history = false;
         while !self.enter(b']')? {
-            if self.parser.is_skimming && has_history {
-                let start = self.cursor.at as u32;
-                self.cursor.value(&mut self.spans)?;
-                list.messages.push((Identity::default(), start..self.cursor.at as u32));
-            } else {
-                let (identity, range) = self.message()?;
-                has_history |= !matches!(identity.role, Role::Missing | Role::System);
-                list.messages.push((identity, range));
-            }
+            let is_skipped = self.parser.is_skimming && has_history;
+            let (identity, range) =
+                self.message(if is_skipped { Kind::Skipped } else { Kind::Message })?;
+            has_history |= !matches!(identity.role, Role::Missing | Role::System);
+            list.messages.push((identity, range));
         }
         if is_nested {
             let mut others = 0;
@@ -201,9 +201,9 @@ impl Reader<'_> {
     }
 
     #[inline]
-    fn message(&mut self) -> Option<(Identity, Range<u32>)> {
+    fn message(&mut self, kind: Kind) -> Option<(Identity, Range<u32>)> {
         let start = self.cursor.at as u32;
-        let identity = self.value(Kind::Message)?.identity;
+        let identity = self.value(kind)?.identity;
         Some((identity, start..self.cursor.at as u32))
     }
 
@@ -229,18 +229,21 @@ impl Reader<'_> {
     #[cold]
     fn new_value(&mut self, kind: Kind) -> Option<Value> {
         self.cursor.value(&mut self.spans)?;
-        let bytes = self.cursor.gather(&self.spans);
-        self.parser.parsed += bytes.len() as u64;
+        let bytes = || self.cursor.gather(&self.spans);
         if self.parser.is_skimming {
             let role = match kind {
-                Kind::Opaque => Role::Missing,
+                Kind::Opaque | Kind::Skipped => Role::Missing,
                 Kind::System => Role::System,
-                Kind::Message => Role::of(&Message::role_of(Json::new(&bytes))),
+                Kind::Message => Role::of(&Message::role_of(Json::new(&bytes()))),
             };
             return Some(Value { identity: Identity { role, ..Identity::default() }, hash: 0 });
         }
+        let bytes = bytes();
+        self.parser.parsed += bytes.len() as u64;
         let message = match kind {
-            Kind::Opaque => return Some(Value { hash: hash(&bytes), ..Value::default() }),
+            Kind::Opaque | Kind::Skipped => {
+                return Some(Value { hash: hash(&bytes), ..Value::default() });
+            }
             Kind::Message => Message::read(Json::new(&bytes)),
             Kind::System => Message::system(Json::new(&bytes)),
         };

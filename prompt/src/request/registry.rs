@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use twox_hash::{XxHash3_64, XxHash3_128};
 
-use crate::message::{Block, Message};
+use crate::message::{Block, Form, Message};
 
 /// Equal for messages that read the same to a model, within one [`Parser`](super::Parser).
 pub type MessageId = u32;
@@ -63,7 +63,8 @@ impl Registry {
 
     /// `traced` is the JSON that the message was read from, if that is a framework's.
     pub fn identify(&mut self, message: &Message, traced: Option<&[u8]>) -> Identity {
-        let meaning = fingerprint(message, |block| hash(&block.meaning()));
+        let meanings: Vec<_> = message.blocks.iter().map(|block| hash(&block.meaning())).collect();
+        let meaning = fingerprint(message, meanings.iter().copied());
         let id = match traced {
             Some(written) => self.traced_id(message, meaning, written),
             None => self.id(meaning),
@@ -71,7 +72,7 @@ impl Registry {
         let has = |wanted: fn(&Block) -> bool| message.blocks.iter().any(wanted);
         Identity {
             id,
-            spelling: spelling(message),
+            spelling: spelling(message, meanings),
             role: Role::of(&message.role),
             has_image: has(|block| block.kind.contains("image")),
             // A compaction that failed has no content, and changes nothing.
@@ -94,8 +95,8 @@ impl Registry {
         let is_astral = |c: char| c > '\u{ffff}';
         let has_astral = |block: &Block| !block.text.is_ascii() && block.text.contains(is_astral);
         if message.blocks.iter().any(has_astral) {
-            let stripped =
-                fingerprint(message, |block| hash(&block.meaning().replace(is_astral, "")));
+            let strip = |block: &Block| hash(&block.meaning().replace(is_astral, ""));
+            let stripped = fingerprint(message, message.blocks.iter().map(strip));
             let id = self.id(if self.respelled.contains(&stripped) { stripped } else { meaning });
             self.by_stripped.insert(stripped, id);
             return id;
@@ -115,17 +116,24 @@ fn hash(text: &str) -> [u8; 16] {
     XxHash3_128::oneshot(text.as_bytes()).to_le_bytes()
 }
 
-fn fingerprint(message: &Message, hash_text: impl Fn(&Block) -> [u8; 16]) -> u128 {
-    let mut hashes = vec![hash(&message.role)];
-    for block in &message.blocks {
+/// `texts` has a hash for each block.
+fn fingerprint(message: &Message, texts: impl Iterator<Item = [u8; 16]>) -> u128 {
+    let mut hashes = Vec::with_capacity(1 + 5 * message.blocks.len());
+    hashes.push(hash(&message.role));
+    for (block, text) in message.blocks.iter().zip(texts) {
         hashes.extend(block.labels().map(hash));
-        hashes.push(hash_text(block));
+        hashes.push(text);
     }
     XxHash3_128::oneshot(hashes.as_flattened())
 }
 
-fn spelling(message: &Message) -> u32 {
-    let mut hashes: Vec<_> = message.blocks.iter().map(|block| hash(&block.spelling())).collect();
+/// `hashes` are those of the blocks' meanings. Plain text has no other spelling.
+fn spelling(message: &Message, mut hashes: Vec<[u8; 16]>) -> u32 {
+    for (block, known) in message.blocks.iter().zip(&mut hashes) {
+        if matches!(block.form, Form::Data | Form::Fields) {
+            *known = hash(&block.spelling());
+        }
+    }
     for block in &message.bookkeeping {
         hashes.extend(block.labels().map(hash));
         hashes.push(hash(&block.spelling()));

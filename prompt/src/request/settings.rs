@@ -3,7 +3,7 @@
 use crate::Json;
 use crate::ignored::is_one_of;
 use crate::json::{KeyOrder, is_ordered};
-use crate::message::Members;
+use crate::message::{Members, Path};
 
 /// All of a request but its messages. Cache markers are left out.
 #[derive(Clone, Debug, Default)]
@@ -69,7 +69,7 @@ impl Settings {
             self.tools.push(Setting { name: tool.text(), path, json });
             return;
         }
-        let mut members = Members::new(tool, &path);
+        let mut members = Members::new(tool, Path::at(&path));
         // Gemini nests its list one level down.
         let declared =
             members.take_if(&["functionDeclarations", "function_declarations"], Json::is_array);
@@ -78,7 +78,7 @@ impl Settings {
             let json = members.to_json();
             self.tools.push(Setting {
                 name: members.take_word(&["name"]),
-                path: function.path,
+                path: function.path.into_text(),
                 json,
             });
         }

@@ -7,7 +7,7 @@ mod usage;
 pub use usage::Usage;
 
 use crate::json::escaped;
-use crate::message::Members;
+use crate::message::{Members, Path};
 use crate::{Json, Message};
 
 /// An object that has all the members of one of these sets is a response.
@@ -234,7 +234,7 @@ fn has_shape(value: Json) -> bool {
 
 /// A response that is itself a message, less the members that are about the response.
 fn said_members(root: Json<'_>) -> Members<'_> {
-    let mut members = Members::new(root, "");
+    let mut members = Members::new(root, Path::default());
     for key in [
         "role",
         "type",

@@ -1,11 +1,12 @@
 //! Finding text however it is written: in JSON, escaped any number of times, or split over a
 //! stream's events.
 
-use memchr::{memchr, memchr2, memrchr};
+use memchr::{memchr, memrchr};
 
 use super::{Pattern, Snippet};
-use crate::Json;
+use crate::escapes::unescape;
 use crate::response::assembled;
+use crate::{Extent, Json};
 
 /// How many times text may have been escaped beyond its JSON.
 const MAX_ESCAPINGS: usize = 4;
@@ -63,7 +64,7 @@ impl Decoder<'_> {
         let start = self.out.len();
         while !json.is_empty() {
             let (between, rest) = json.split_at(memchr(b'"', json).unwrap_or(json.len()));
-            let len = string_len(rest);
+            let len = Extent::default().feed(rest);
             if !self.add_scalars(between) || len.is_none() && !rest.is_empty() {
                 self.out.truncate(start);
                 return false;
@@ -101,18 +102,6 @@ impl Decoder<'_> {
     }
 }
 
-/// The length of the string that `json` starts with, with its quotes.
-fn string_len(json: &[u8]) -> Option<usize> {
-    let mut at = 1;
-    loop {
-        at += memchr2(b'"', b'\\', json.get(at..)?)?;
-        if json[at] == b'"' {
-            return Some(at + 1);
-        }
-        at += 2;
-    }
-}
-
 /// A line with a backslash may be escaped again, as a tool's arguments are. It is read in the way
 /// that matches most, and as it stands if they are level. Returns how many matched.
 fn find(pattern: &Pattern, mut text: &[u8], depth: usize, snippets: &mut Vec<Snippet>) -> usize {
@@ -139,34 +128,4 @@ fn find(pattern: &Pattern, mut text: &[u8], depth: usize, snippets: &mut Vec<Sni
         text = &text[end..];
     }
     count + pattern.find(text, snippets)
-}
-
-/// Undoes JSON's escapes. Unlike a JSON parser, it leaves whatever is no escape as it is.
-fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
-    while let Some(at) = memchr(b'\\', text) {
-        out.extend(&text[..at]);
-        text = &text[at..];
-        let (meant, len) = match text.get(1) {
-            Some(b'n') => ('\n', 2),
-            Some(b't') => ('\t', 2),
-            Some(b'r') => ('\r', 2),
-            Some(b'b') => ('\x08', 2),
-            Some(b'f') => ('\x0c', 2),
-            Some(&byte @ (b'"' | b'\\' | b'/')) => (byte.into(), 2),
-            Some(b'u') => character(text).unwrap_or(('\\', 1)),
-            _ => ('\\', 1),
-        };
-        out.extend(meant.encode_utf8(&mut [0; 4]).as_bytes());
-        text = &text[len..];
-    }
-    out.extend(text);
-}
-
-/// The character of one or two `\uXXXX`, and how many bytes they take.
-fn character(text: &[u8]) -> Option<(char, usize)> {
-    let unit = |escape: &[u8]| {
-        u16::from_str_radix(str::from_utf8(escape.strip_prefix(b"\\u")?).ok()?, 16).ok()
-    };
-    let meant = char::decode_utf16(text.chunks_exact(6).take(2).map_while(unit)).next()?.ok()?;
-    Some((meant, 6 * meant.len_utf16()))
 }
