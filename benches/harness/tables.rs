@@ -337,7 +337,7 @@ fn cutting(record: &Value) -> String {
             cell(&row["times_as_fast"]),
         ]
     });
-    markdown("Input|>MB|>Store, MB|>÷ zstd's file|>`cut`, ms|>Times as fast as zstd", each)
+    markdown("Input|>MB|>Store, MB|>Size ÷ zstd's|>`cut`, ms|>Times as fast as zstd", each)
 }
 
 fn everyday(record: &Value) -> String {

@@ -119,9 +119,10 @@ fn packing_uses_no_id_from_before_a_restore() {
             schema.name
         ));
         let mut writer = scratch.open();
-        (0..8).for_each(|number| _ = writer.put(&format!("new{number}"), "1", b"new").unwrap());
+        // It has the next id, and as many blocks as a segment starts with.
+        (0..3).for_each(|id| _ = writer.put("new", &id.to_string(), b"new").unwrap());
         packer.seal().unwrap();
-        assert_eq!(assert_sound(&scratch.open()), 14);
+        assert_eq!(assert_sound(&scratch.open()), 9);
     });
 }
 
