@@ -4,8 +4,8 @@ use std::sync::{Mutex, PoisonError, mpsc};
 
 use bodycut_store::Store;
 
-/// A thread takes at most so many sessions in a row. Neighbours are packed together.
-const MAX_RUN: usize = 64;
+/// A thread takes at most so many sessions in a row, so that all threads need much the same blocks.
+const MAX_RUN: usize = 16;
 /// The most threads in all of a process's reads, since each has a connection of its own.
 const MAX_THREADS: usize = 8;
 
@@ -42,7 +42,7 @@ pub fn for_each_session<T: Send, E>(
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = Share::take(cores.min(names.len()));
     // A database may have no connection to spare, and a read-only file of format 1 has none.
-    let stores: Vec<_> = (0..share.0).map_while(|_| store.connect().ok()).collect();
+    let stores: Vec<_> = (0..share.0).map_while(|_| store.connect_reader().ok()).collect();
     let threads = stores.len();
     let run = names.len().div_ceil(4 * threads.max(1)).clamp(1, MAX_RUN);
     std::thread::scope(|scope| {

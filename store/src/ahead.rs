@@ -108,7 +108,7 @@ impl Needs<'_> {
     }
 
     pub fn block(&mut self, number: u64) {
-        if !self.db.has_decoded(number) {
+        if !self.db.decoded.has(number) {
             self.value(Key::Block(number));
         }
     }

@@ -5,13 +5,13 @@ use std::collections::btree_map::Entry;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use lru::LruCache;
 use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::ahead::Ahead;
 use crate::backend::{Backend, Changes, Key, Purpose};
+use crate::block_cache::{BlockCache, Decoded};
 use crate::format::keys::{self, Id};
 use crate::format::{block, parity};
 use crate::read::SegmentCache;
@@ -19,9 +19,6 @@ use crate::{BodyError, Error, Result};
 
 /// Blocks with fewer stored bytes than this in all are not worth another thread.
 const PARALLEL_BYTES: usize = 256 << 10;
-
-/// A block's bytes once decoded, or what is wrong with it.
-pub type Decoded = Result<Arc<Vec<u8>>>;
 
 type Rows<T> = Vec<(Key, T)>;
 
@@ -31,10 +28,7 @@ pub struct Db {
     changes: RefCell<Option<Changes>>,
     /// The last commit lost a race.
     has_lost: Cell<bool>,
-    /// A block's bytes never change, so these are never out of date.
-    blocks: RefCell<LruCache<u64, Decoded>>,
-    cached_bytes: Cell<usize>,
-    pub cache_limit: Cell<usize>,
+    pub decoded: BlockCache,
     pub segments: SegmentCache,
     pub ahead: Ahead,
 }
@@ -54,9 +48,7 @@ impl Db {
             backend,
             changes: RefCell::default(),
             has_lost: Cell::new(false),
-            blocks: RefCell::new(LruCache::unbounded()),
-            cached_bytes: Cell::new(0),
-            cache_limit: Cell::new(cache_limit),
+            decoded: BlockCache::new(cache_limit),
             segments: SegmentCache::default(),
             ahead: Ahead::default(),
         }
@@ -242,14 +234,9 @@ impl Db {
         Ok(id)
     }
 
-    pub fn has_decoded(&self, number: u64) -> bool {
-        self.blocks.borrow().contains(&number)
-    }
-
     /// Blocks, decoded. `None` for one that is not there.
     pub fn blocks(&self, numbers: &[u64]) -> Result<Vec<Option<Decoded>>> {
-        let mut cache = self.blocks.borrow_mut();
-        let mut blocks: Vec<_> = numbers.iter().map(|number| cache.get(number).cloned()).collect();
+        let mut blocks = self.decoded.get(numbers);
         // A damaged block may have been replaced since, so it is looked for again.
         let is_lacking = |&at: &usize| !matches!(blocks[at], Some(Ok(_)));
         let lacking: Vec<_> = (0..numbers.len()).filter(is_lacking).collect();
@@ -282,15 +269,9 @@ impl Db {
                 && blocks[at].is_none()
                 && let Some(block) = &block
             {
-                self.cached_bytes.update(|bytes| bytes + cost(block));
-                cache.put(numbers[at], block.clone());
+                self.decoded.put(numbers[at], block.clone());
             }
             blocks[at] = block;
-        }
-        while self.cached_bytes.get() > self.cache_limit.get()
-            && let Some((_, old)) = cache.pop_lru()
-        {
-            self.cached_bytes.set(self.cached_bytes.get().saturating_sub(cost(&old)));
         }
         Ok(blocks)
     }
@@ -311,15 +292,10 @@ impl Db {
 
     /// Makes later reads see what is stored now, damage included.
     pub fn uncache(&self) -> Result<()> {
-        self.blocks.borrow_mut().clear();
-        self.cached_bytes.set(0);
+        self.decoded.clear();
         self.segments.clear();
         self.backend.tidy(crate::backend::Chore::Uncache)
     }
-}
-
-fn cost(block: &Decoded) -> usize {
-    128 + block.as_ref().map_or(0, |bytes| bytes.len())
 }
 
 pub fn decode_row<T: DeserializeOwned>(key: &Key, stored: Vec<u8>) -> Result<T> {

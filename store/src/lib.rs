@@ -14,6 +14,7 @@
 
 mod ahead;
 pub mod backend;
+mod block_cache;
 mod copy;
 mod db;
 mod error;
@@ -108,6 +109,14 @@ impl Store {
         Ok(other)
     }
 
+    /// [`connect`](Self::connect) for a thread that reads beside this one. The two share their recent
+    /// blocks, since one session may need any block of those that it was packed with.
+    pub fn connect_reader(&self) -> Result<Self> {
+        let mut other = self.connect()?;
+        other.db.decoded = self.db.decoded.clone();
+        Ok(other)
+    }
+
     /// Makes the store take the time from `clock`, in Unix milliseconds.
     pub fn set_clock(&mut self, clock: impl Fn() -> i64 + Send + Sync + 'static) {
         self.clock = Arc::new(clock);
@@ -127,7 +136,7 @@ impl Store {
     /// is found again within two thirds of that. Reading keeps a third as much of recent blocks.
     pub fn set_memory_budget(&mut self, bytes: usize) {
         self.cache.budget = bytes;
-        self.db.cache_limit.set(bytes / 3);
+        self.db.decoded.set_limit(bytes / 3);
     }
 
     /// Opens one session for reading.

@@ -442,3 +442,14 @@ fn a_copy_has_the_bodies_of_a_session_that_is_merged_meanwhile() {
         assert_eq!(backup.open().get("early", "2").unwrap(), b"second");
     });
 }
+
+#[test]
+fn readers_beside_each_other_decode_a_block_once() {
+    let scratch = Scratch::new();
+    share_a_prompt(&mut scratch.open(), 2);
+    let store = scratch.open();
+    let body = store.connect_reader().unwrap().get("s0", "1").unwrap();
+    scratch.sql(|file| file.execute("DELETE FROM blobs", []).unwrap());
+    assert_eq!(store.connect_reader().unwrap().get("s0", "1").unwrap(), body);
+    assert!(store.connect().unwrap().get("s0", "1").is_err());
+}
