@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::names::escape;
-use crate::{Calls, Error, Result, Row};
+use crate::{Calls, Error, PART_CALLS, Result, Row};
 
 /// One call. What was not kept, or is not known, is null.
 #[derive(Debug, Serialize)]
@@ -42,6 +42,11 @@ impl Unmapped {
     }
 }
 
+/// A call's index and that of the call that it continues, if it does.
+fn link(index: usize, relation: Relation, previous: Option<usize>) -> Option<(usize, usize)> {
+    Some((index, previous.filter(|_| relation == Relation::Continues)?))
+}
+
 impl Calls<'_> {
     /// Visits each call in order. With `only_last`, it leaves out those whose whole history a later
     /// call has too.
@@ -50,24 +55,28 @@ impl Calls<'_> {
         only_last: bool,
         mut visit: impl FnMut(&Line) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut is_wanted = vec![true; self.len()];
-        if only_last {
-            let mut continued = Vec::new();
+        // A later part may continue an earlier one, so a long session takes a pass more.
+        let mut links = Vec::new();
+        let is_short = self.len() <= PART_CALLS;
+        if only_last && !is_short {
             self.for_each_step(|index, step| {
-                if let (Relation::Continues, Some(previous)) = (step.relation, step.previous) {
-                    continued.push((index, previous));
-                }
+                links.extend(link(index, step.relation, step.previous))
             })?;
-            for (index, previous) in continued {
-                is_wanted[previous] &=
-                    self.outline(index).is_none_or(|outline| outline.is_partial());
-            }
         }
+        let mut is_wanted = vec![true; self.len()];
         let mut chat = chat::Reader::default();
         let mut timeline = self.timeline();
         while let mut rows = timeline.next_part()?
             && !rows.is_empty()
         {
+            if only_last && is_short {
+                let link = |row: &Row| link(row.call.number - 1, row.relation, row.previous_index);
+                links.extend(rows.iter().filter_map(link));
+            }
+            for (index, previous) in links.drain(..) {
+                is_wanted[previous] &=
+                    timeline.calls.outline(index).is_none_or(|outline| outline.is_partial());
+            }
             rows.retain(|row| is_wanted[row.call.number - 1]);
             rows.sort_by_key(|row| row.call.number);
             let mut parser = Parser::default();

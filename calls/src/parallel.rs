@@ -1,4 +1,4 @@
-//! Reading many sessions on every core.
+//! Reading many sessions on several cores.
 
 use std::sync::{Mutex, PoisonError, mpsc};
 
@@ -31,7 +31,7 @@ impl Drop for Share {
     }
 }
 
-/// Calls `read` for each name, on every core. `visit` gets the outcomes in order, and returns
+/// Calls `read` for each name, on up to eight cores. `visit` gets the outcomes in order, and returns
 /// whether to go on.
 pub fn for_each_session<T: Send, E>(
     store: &Store,

@@ -27,6 +27,8 @@ pub struct Row {
     pub relation: Relation,
     /// The id of the call that it is compared with.
     pub previous: Option<String>,
+    #[serde(skip)]
+    pub(crate) previous_index: Option<usize>,
     /// What became of that call's messages.
     #[serde(flatten)]
     pub counts: Counts,
@@ -118,6 +120,7 @@ impl Timeline<'_, '_> {
                 depth: 0,
                 relation: step.relation,
                 previous: step.previous.map(|index| escape(&self.calls.id(index))),
+                previous_index: step.previous,
                 counts: step.counts,
                 cache,
                 summary_by: step.summary_by.map(|index| escape(&self.calls.id(index))),

@@ -13,7 +13,7 @@ use bodycut_store::{BodyError, Error, Session};
 use serde_json::json;
 
 use super::filter::Filters;
-use super::{Global, open_session, report_damage, unless_gone};
+use super::{Global, report_damage, unless_gone};
 use crate::output::{self, parse_name};
 use bodycut_calls::sd::SdSession;
 
@@ -37,9 +37,15 @@ impl Cat {
             let named = self.session.as_slice();
             for name in Filters::default().choose(&store, named, &mut printer.is_whole)? {
                 printer.session = escape(&name);
-                let outcome = open_session(&store, &name, &mut printer.is_whole).and_then(|open| {
-                    open.map_or(Ok(()), |session| self.print_stored(session, &mut printer))
-                });
+                let outcome = match store.session(&name) {
+                    Ok(session) => self.print_stored(session, &mut printer),
+                    Err(damage) if damage.is_damage() => {
+                        output::say(format_args!("session {name:?}: {damage}"));
+                        printer.is_whole = false;
+                        continue;
+                    }
+                    Err(error) => Err(error.into()),
+                };
                 unless_gone(outcome, &name, !named.is_empty())?;
             }
         }

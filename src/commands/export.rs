@@ -7,10 +7,12 @@ use anyhow::{Result, ensure};
 use bodycut_calls::Calls;
 use bodycut_calls::names::{escape, unescape};
 use bodycut_calls::sd::{self, Exported, is_sd};
+use bodycut_store::Store;
 use serde_json::json;
 
+use super::Global;
 use super::filter::Filters;
-use super::{Global, open_session, report_damage, unless_gone};
+use super::in_turn::{MAX_GATHERED, print_each};
 use crate::output::{self, count, size};
 
 #[derive(clap::Args)]
@@ -47,23 +49,36 @@ impl Export {
         let store = global.store(false)?;
         let named: Vec<_> = self.words.iter().map(|word| unescape(word)).collect();
         let mut is_well = true;
-        let mut out = output::stdout();
-        for name in self.filters.choose(&store, &named, &mut is_well)? {
-            let mut print = || {
-                let Some(session) = open_session(&store, &name, &mut is_well)? else {
-                    return Ok(());
-                };
-                let mut calls = Calls::open(session)?;
-                calls.for_each_line(self.last, |line| {
-                    anyhow::Ok(output::json_line(&mut out, line)?)
-                })?;
-                is_well &= report_damage(calls.damage());
-                Ok(())
-            };
-            unless_gone(print(), &name, !named.is_empty())?;
-        }
-        out.flush()?;
+        let names = self.filters.choose(&store, &named, &mut is_well)?;
+        print_each(
+            &store,
+            &names,
+            !named.is_empty(),
+            |session| !self.last && session.wire > MAX_GATHERED as u64,
+            |store, name, out| self.write_lines(store, name, out),
+            |damage| {
+                damage.iter().for_each(output::say);
+                is_well &= damage.is_empty();
+            },
+        )?;
         Ok(is_well)
+    }
+
+    /// Returns what was damaged.
+    fn write_lines(
+        &self,
+        store: &Store,
+        name: &str,
+        mut out: &mut dyn Write,
+    ) -> Result<Vec<String>> {
+        let mut calls = match store.session(name) {
+            Err(damage) if damage.is_damage() => {
+                return Ok(vec![format!("session {name:?}: {damage}")]);
+            }
+            session => Calls::open(session?)?,
+        };
+        calls.for_each_line(self.last, |line| anyhow::Ok(output::json_line(&mut out, line)?))?;
+        Ok(calls.damage().iter().map(ToString::to_string).collect())
     }
 }
 

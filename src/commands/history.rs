@@ -11,7 +11,8 @@ use bodycut_store::Store;
 use serde::Serialize;
 
 use super::filter::Filters;
-use super::{Global, unless_gone, why_no_calls};
+use super::in_turn::print_each;
+use super::{Global, why_no_calls};
 use crate::output::{self, parse_name};
 use crate::table::Table;
 
@@ -49,30 +50,19 @@ impl History {
         let store = global.store(false)?;
         let mut is_well = true;
         let mut needs_notice = false;
-        let mut out = output::stdout();
         let names = self.filters.choose(&store, self.session.as_slice(), &mut is_well)?;
-        // A long session's text is not gathered in memory. It is printed as it comes, in its turn.
-        let render = |store: &Store, name: &str| {
-            let is_long = store
-                .sessions_named(&[name])
-                .is_ok_and(|found| found.iter().any(|info| info.bodies > PART_CALLS as u64));
-            let mut text = Vec::new();
-            (!is_long).then(|| {
-                self.show(store, name, global.json, &mut text).map(|remarks| (text, remarks))
-            })
-        };
-        bodycut_calls::for_each_session(&store, &names, render, |name, rendered| {
-            let rendered = rendered.unwrap_or_else(|| {
-                self.show(&store, name, global.json, &mut out).map(|remarks| (Vec::new(), remarks))
-            });
-            let (text, remarks) = unless_gone(rendered, name, self.session.is_some())?;
-            out.write_all(&text)?;
-            out.flush()?;
-            remarks.messages.iter().for_each(output::say);
-            is_well &= !remarks.is_damaged;
-            needs_notice |= remarks.needs_notice;
-            anyhow::Ok(true)
-        })?;
+        print_each(
+            &store,
+            &names,
+            self.session.is_some(),
+            |session| session.bodies > PART_CALLS as u64,
+            |store, name, mut out| self.show(store, name, global.json, &mut out),
+            |remarks| {
+                remarks.messages.iter().for_each(output::say);
+                is_well &= !remarks.is_damaged;
+                needs_notice |= remarks.needs_notice;
+            },
+        )?;
         if needs_notice && !global.json {
             output::say(View::FRAMEWORK_NOTICE);
         }

@@ -9,6 +9,7 @@ mod export;
 mod filter;
 mod grep;
 mod history;
+mod in_turn;
 mod ls;
 mod run;
 mod serve;
@@ -20,7 +21,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bodycut_store::{Location, Session, Store};
+use bodycut_store::{Location, Store};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
@@ -195,22 +196,6 @@ fn open_store(location: &Location, may_create: bool) -> Result<Store> {
         store.set_tenant(bodycut_store::DEFAULT_TENANT);
     }
     Ok(store)
-}
-
-/// Opens a session. If damage keeps it from opening, that is reported and clears `is_well`.
-fn open_session<'a>(
-    store: &'a Store,
-    name: &str,
-    is_well: &mut bool,
-) -> Result<Option<Session<'a>>> {
-    match store.session(name) {
-        Err(damage) if damage.is_damage() => {
-            output::say(format_args!("session {name:?}: {damage}"));
-            *is_well = false;
-            Ok(None)
-        }
-        session => Ok(Some(session?)),
-    }
 }
 
 /// Beside a server, a session that was listed may be removed or merged before its turn. That is a

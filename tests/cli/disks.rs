@@ -17,7 +17,8 @@ fn on_a_small_disk(script: &str) {
     if !in_a_namespace("mount -t tmpfs none /mnt").output().is_ok_and(|ran| ran.status.success()) {
         // The test runner would swallow `eprintln!`.
         let why = "skipped a test of a full disk, since this user cannot mount one in a namespace";
-        return writeln!(std::io::stderr(), "{why}").unwrap();
+        writeln!(std::io::stderr(), "{why}").ok();
+        return;
     }
     let shell = Shell::new();
     let noise = |seed| format!("\"{}\"\n", hex::encode(Rng::new(seed).bytes(10_000)));

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::process::Stdio;
 
+use bodycut_calls::PART_CALLS;
 use serde_json::{Value, json};
 
 use crate::harness::{Shell, column};
@@ -123,9 +124,14 @@ fn cat_gives_json_when_it_is_asked_to() {
 fn a_session_that_goes_before_its_turn_costs_no_other() {
     for line in ["cat", "export --jsonl", "history --json"] {
         let shell = Shell::new();
-        // Nobody reads the output at first, so the command waits within this session.
-        let call =
-            |number| format!("{}\n", json!({"messages": [{"role": "user", "content": number}]}));
+        // The first two are too long to be read ahead, and the command waits in the first, since
+        // nobody takes its output yet.
+        let call = |number: u32| {
+            format!(
+                "{}\n",
+                json!({"messages": [{"role": "user", "content": format!("{number:100}")}]})
+            )
+        };
         shell.write("a.jsonl", (0..20_000).map(call).collect::<String>());
         shell.write("b.jsonl", (0..20_000).map(call).collect::<String>());
         shell.write("c.jsonl", call(777_777));
@@ -141,4 +147,28 @@ fn a_session_that_goes_before_its_turn_costs_no_other() {
         );
         assert_eq!(ran.stdout.iter().filter(|&&byte| byte == b'\n').count(), 20_001, "{line}");
     }
+}
+
+#[test]
+fn sessions_come_whole_and_in_order_however_long_their_lines() {
+    let shell = Shell::new();
+    let lengths = [10, 3 << 20, 20, 5 << 20, 30];
+    for (number, length) in lengths.into_iter().enumerate() {
+        let call = json!({"messages": [{"role": "user", "content": "a".repeat(length)}]});
+        shell.write(&format!("logs/{number}.jsonl"), format!("{call}\n{call}\n"));
+    }
+    shell.ok("cut logs");
+    let length = |line: &Value| line["messages"][0]["content"].as_str().unwrap().len();
+    assert!(shell.json("export --jsonl --last").iter().map(length).eq(lengths));
+    assert_eq!(shell.json("export --jsonl").len(), 10);
+}
+
+#[test]
+fn last_leaves_out_a_call_that_the_next_part_continues() {
+    let ask = |number: usize| json!({"role": "user", "content": format!("question {number}")});
+    let mut lines: Vec<_> =
+        (0..PART_CALLS).map(|number| json!({"messages": [ask(number)]})).collect();
+    lines.push(json!({"messages": [ask(PART_CALLS - 1), {"role": "assistant", "content": "a"}]}));
+    let numbers = column(&exported(&lines, "--last"), "number");
+    assert_eq!(numbers[PART_CALLS - 2..], [PART_CALLS - 1, PART_CALLS + 1]);
 }

@@ -188,13 +188,8 @@ impl SegmentWriter {
                 encodings.extend(rest.chunks(BLOCK_TEXT).map(start));
             } else {
                 let end = row.len(stream);
-                let mut bytes = read_stream(
-                    db,
-                    self.id,
-                    &row,
-                    stream,
-                    end - open.map_or(0, |(_, len)| len)..end,
-                )?;
+                let joined = end - open.map_or(0, |(_, len)| len)..end;
+                let mut bytes = read_stream(db, self.id, &row, stream, joined)?;
                 bytes.extend(added);
                 encodings.extend(bytes.chunks(block_len(stream)).map(start));
             }
