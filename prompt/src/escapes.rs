@@ -1,9 +1,6 @@
 //! Undoing JSON's escapes.
 
-use wide::u8x16;
-
-/// Code has an escape every few words, which is too often for a call of `memchr` and a copy each.
-const STEP: usize = 16;
+use crate::extent::{LANES, lanes};
 
 /// Appends `text` with its escapes undone. Whatever is no escape stays as it is, a lone surrogate
 /// too, and it returns whether there was nothing of that kind.
@@ -34,17 +31,18 @@ pub fn unescape(text: &[u8], out: &mut Vec<u8>) -> bool {
     is_regular
 }
 
-/// Copies at least all before the first backslash, and returns how much that is.
+/// Copies at least all before the first backslash, and returns how much that is. Code has an escape
+/// every few words, which is too often for a call of `memchr` and a copy each.
 #[inline]
 fn copy_plain(text: &[u8], out: &mut [u8]) -> usize {
     let mut at = 0;
-    while let Some(step) = text[at..].first_chunk::<STEP>() {
-        out[at..at + STEP].copy_from_slice(step);
-        let found = u8x16::from_array(*step).simd_eq(u8x16::splat(b'\\')).to_bitmask();
+    while let Some(step) = text[at..].first_chunk() {
+        out[at..at + LANES].copy_from_slice(step);
+        let found = lanes(step, b'\\');
         if found != 0 {
             return at + found.trailing_zeros() as usize;
         }
-        at += STEP;
+        at += LANES;
     }
     out[at..text.len()].copy_from_slice(&text[at..]);
     text[at..].iter().position(|&byte| byte == b'\\').map_or(text.len(), |more| at + more)

@@ -93,7 +93,7 @@ impl Extent {
 
 /// Quotes are too close together in most text for a call of `memchr` each.
 const BLOCK: usize = 64;
-const LANES: usize = 16;
+pub(crate) const LANES: usize = 16;
 
 /// A bit for each place in a block that has `byte`.
 #[inline]
@@ -102,8 +102,9 @@ fn positions(block: &[u8; BLOCK], byte: u8) -> u64 {
     parts.fold(0, |bits, (number, part)| bits | lanes(part, byte) << (LANES * number))
 }
 
+/// The same for as many bytes as one instruction compares.
 #[inline]
-fn lanes(bytes: &[u8; LANES], byte: u8) -> u64 {
+pub(crate) fn lanes(bytes: &[u8; LANES], byte: u8) -> u64 {
     u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte)).to_bitmask().into()
 }
 

@@ -43,8 +43,9 @@ pub fn print_each<T: Send + Default>(
     mut after: impl FnMut(T),
 ) -> Result<()> {
     let gather = |store: &Store, name: &str| {
-        let found = store.sessions_named(&[name]).unwrap_or_default();
-        if names.len() == 1 || found.iter().any(&is_long) {
+        if names.len() == 1
+            || store.sessions_named(&[name]).is_ok_and(|found| found.iter().any(&is_long))
+        {
             return None;
         }
         let mut gathered = Gathered::default();

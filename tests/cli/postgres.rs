@@ -187,6 +187,7 @@ fn while_the_database_is_away_clients_are_told_to_wait_and_proxied_calls_pass() 
     cluster.wait_until_ready();
     eventually(|| send("GET /health").status == 200);
     assert!(matches!(send("PUT /bodies/s/2").status, 200 | 201));
+    assert_eq!(send("GET /health").status, 200);
     assert!(!server.stop().contains(PASSWORD));
     let mut bodies = column(&shell.json(&format!("-s {url} ls")), "bodies");
     bodies.sort_by_key(serde_json::Value::as_u64);

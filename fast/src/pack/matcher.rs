@@ -98,13 +98,13 @@ impl Matcher<'_> {
         let front = front.filter(|front| front.range.len() >= MIN_MATCH);
         let floor = front.as_ref().map_or(0, |front| front.range.end);
 
-        // Last first. Everything from `ceiling` on is settled.
+        // Last first. Everything from `search.ceiling` on is settled.
         let mut found: Vec<Match> = Vec::new();
-        let mut ceiling = self.body.len();
         // Anchors from here up lie in a match that proved too short.
         let mut tried = usize::MAX;
+        let end = self.body.len();
         let mut search =
-            Search { body: self.body, floor, ceiling, below: ceiling, ahead: VecDeque::new() };
+            Search { body: self.body, floor, ceiling: end, below: end, ahead: VecDeque::new() };
         while let Some((at, key)) = search.next(anchors) {
             let Some((source, there)) =
                 anchors.insert(key, (this, at as u32)).filter(|_| at < tried)
@@ -112,9 +112,9 @@ impl Matcher<'_> {
                 continue;
             };
             let candidate = if source == this {
-                self.grow_within(there as usize, at, ceiling, &found)
+                self.grow_within(there as usize, at, search.ceiling, &found)
             } else {
-                self.grow(source, there as usize, at, ceiling)
+                self.grow(source, there as usize, at, search.ceiling)
             };
             if source == this && !candidate.range.is_empty() {
                 // Only new bytes can be a source, so the first sighting stays the anchor.
@@ -133,10 +133,9 @@ impl Matcher<'_> {
             {
                 found.push(more);
             }
-            ceiling = found[found.len() - 1].range.start;
-            search.restart(ceiling);
+            search.restart(found[found.len() - 1].range.start);
         }
-        let front = front.map(|front| Match { range: 0..floor.min(ceiling), ..front });
+        let front = front.map(|front| Match { range: 0..floor.min(search.ceiling), ..front });
         found.extend(front.filter(|front| !front.range.is_empty()));
         found.reverse();
         found
